@@ -1,0 +1,181 @@
+"""What the engine asks of a store.
+
+A store gives atomicity and nothing else: the engine decides every id, time and outcome. Each call
+blocks, is safe from any thread and after a fork, and is atomic unless it says otherwise. Within
+`timeout` it returns or raises a StokerError. It connects and sets itself up on first use.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from stoker.errors import ConfigError, Unsupported
+from stoker.stores.clock import Clock
+from stoker.stores.rows import (
+    Claim,
+    Exchanged,
+    Filter,
+    GroupField,
+    Move,
+    Order,
+    Position,
+    Row,
+    Step,
+    SumField,
+    Tally,
+)
+from stoker.stores.urls import hide_password
+
+
+class Settings(Struct, frozen=True):
+    url: str
+    namespace: str = "stoker"
+    timeout: float = 10.0
+    pool_size: int = 10
+    driver_options: Mapping[str, Any] = {}
+    create: bool = True  # False: a store that was never set up is a ConfigError
+
+    def __repr__(self) -> str:
+        return f"Settings({hide_password(self.url)!r}, namespace={self.namespace!r})"
+
+
+class Watch(ABC):
+    """Hints that there may be something new to claim. One thread uses it."""
+
+    @abstractmethod
+    def wait(self, timeout: float) -> bool:
+        """Block until a hint comes or the time is up, and say whether one came.
+
+        It never raises: it reconnects by itself, and a hint may be lost or spurious.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Store(ABC):
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.label = hide_password(settings.url)
+        self.clock = Clock(self.read_time)
+
+    # What a worker needs.
+
+    @abstractmethod
+    def add(self, rows: Sequence[Row]) -> None:
+        """Store new rows durably, in this order, exactly once even if a reply is lost.
+
+        Their ids ascend. Each is WAITING, DELAYED or BLOCKED, with token 0 and no run behind it.
+        """
+
+    @abstractmethod
+    def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
+        """Apply each move that is not stale, then claim.
+
+        It may skip the sync to disk. It is not repeated after a lost reply: it raises
+        StoreUnavailable, and the caller finds what it may have claimed through `held`.
+        """
+
+    @abstractmethod
+    def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
+        """Write the record WORKER_RECORDS + worker, to expire after `lease` seconds.
+
+        Returns the workers that hold ACTIVE rows and have no such record. It also removes a bounded
+        number of expired records. It gives up after a third of the lease, if that is under `timeout`.
+        """
+
+    @abstractmethod
+    def held(self, worker: str) -> dict[str, int]:
+        """The id and token of each ACTIVE row of this worker."""
+
+    @abstractmethod
+    def watch(self, queues: Sequence[str]) -> Watch:
+        """Listen for rows of these queues becoming waiting or delayed, and for deleted records."""
+
+    # Looking and managing.
+
+    @abstractmethod
+    def get(self, ids: Sequence[str]) -> dict[str, Row]:
+        """The rows that exist, by id."""
+
+    @abstractmethod
+    def find(
+        self, where: Filter, order: Order, after: Position | None = None, first: int = 100
+    ) -> Iterator[list[Row]]:
+        """Matching rows beyond a position, in order, in batches read as they are asked for.
+
+        The first batch aims at `first` rows, and `next_batch_size` gives the rest. A batch may be
+        short or empty. It is no snapshot, but a row that does not change meanwhile comes exactly once.
+        """
+
+    @abstractmethod
+    def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
+        """Count and sum matching rows per group, in any order. No group is empty."""
+
+    @abstractmethod
+    def change(self, steps: Sequence[Step]) -> list[bool]:
+        """Durably apply each step whose conditions hold, once even if a reply is lost; say which."""
+
+    @abstractmethod
+    def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
+        """Delete up to `limit` of a queue's rows with a finished status, oldest first; say how many.
+
+        Only rows with `finished_at` < `before` go, and the newest `keep` of that status stay.
+        """
+
+    @abstractmethod
+    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """The records that exist, by key."""
+
+    @abstractmethod
+    def scan(self, prefix: str) -> dict[str, bytes]:
+        """The records whose keys start with this text. It need not be a snapshot."""
+
+    # The store itself.
+
+    @abstractmethod
+    def read_time(self) -> tuple[int, float]:
+        """The store's own clock, and the seconds that the reading took, connecting aside."""
+
+    @abstractmethod
+    def open(self) -> list[str]:
+        """Connect and bring the stored format up to date. Returns warnings about durability."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop idle connections. The next call connects again."""
+
+    def schema(self) -> str:
+        """The statements that set this store up, for those who must run them by hand."""
+        raise Unsupported(f"{self.label} has no SQL schema.")
+
+    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
+        """Add rows inside the caller's open transaction, which is neither committed nor rolled back."""
+        raise Unsupported(f"{self.label} cannot hold a job inside a transaction of yours.")
+
+    async def aadd_within(self, connection: object, rows: Sequence[Row]) -> None:
+        """The same, for a connection that may have to be awaited."""
+        self.add_within(connection, rows)
+
+    def check_format(self, found: int, current: int) -> None:
+        """Refuse a format that we may not use. `found` is 0 in a store that was never set up."""
+        if found > current:
+            raise ConfigError(
+                f"{self.label} holds format {found}, and this version of Stoker reads up to format "
+                f"{current}. Upgrade Stoker."
+            )
+        if not found and not self.settings.create:
+            raise ConfigError(
+                f"{self.label} holds no Stoker data in the namespace {self.settings.namespace!r}. "
+                "Check the URL and the folder you are in."
+            )
+
+
+def next_batch_size(last: Sequence[Row], size: int) -> int:
+    """Grow the batches of a long read, keeping each to a few megabytes."""
+    weight = sum([len(row.payload) + len(row.result) + len(row.notes) for row in last])
+    return max(1, min(size * 4, 1000, (4 << 20) * max(len(last), 1) // (weight + 1)))

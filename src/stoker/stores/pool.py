@@ -1,0 +1,177 @@
+"""Connections to a store: a bounded pool that survives forks, and calls that ride out short outages."""
+
+from __future__ import annotations
+
+import os
+import queue
+import secrets
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+from stoker.errors import StoreUnavailable
+
+RECEIPT_LIFE = 3600.0
+
+
+class Closable(Protocol):
+    def close(self) -> object: ...
+
+
+C = TypeVar("C", bound=Closable)
+T = TypeVar("T")
+
+
+class Transient(Exception):
+    """A driver's error that another try may cure. `applied` is False if the call surely did nothing."""
+
+    def __init__(self, reason: str, *, applied: bool | None = None) -> None:
+        super().__init__(reason)
+        self.applied = applied
+
+
+class Seat(Generic[C]):
+    """One caller's place in the pool, kept through all the tries of a call.
+
+    `sender` and `number` name the call. A store that keeps the highest number it has seen from each
+    sender can tell a repeat from a new call, even after the jobs of the first have run and gone.
+    """
+
+    __slots__ = ("connection", "deadline", "number", "sender")
+
+    def __init__(self) -> None:
+        self.connection: C | None = None
+        self.deadline = 0.0
+        self.sender = secrets.token_hex(8)
+        self.number = 0
+
+    def time_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.001)
+
+    def hang_up(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            with suppress(Exception):
+                connection.close()
+
+
+class Pool(Generic[C]):
+    """`connect` opens a connection by the seat's deadline. `translate` turns any exception into
+    Transient or a StokerError, or returns it unchanged if it is not the driver's."""
+
+    def __init__(
+        self,
+        label: str,
+        size: int,
+        timeout: float,
+        connect: Callable[[Seat[C]], C],
+        translate: Callable[[Exception], Exception],
+    ) -> None:
+        self._label, self._size, self._timeout = label, size, timeout
+        self._connect, self._translate = connect, translate
+        self._inherited: list[object] = []
+        self._seats: list[Seat[C]] = []
+        self.start_afresh()
+        _pools.add(self)
+
+    def start_afresh(self) -> None:
+        # Closing a connection inherited through a fork would close it for the parent too.
+        self._inherited += self._seats
+        self._seats = [Seat() for _ in range(self._size)]
+        self._idle = list(self._seats)
+        self._tickets: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in self._seats:
+            self._tickets.put(None)
+
+    def call(
+        self, work: Callable[[C, Seat[C]], T], *, repeat: bool = True, timeout: float | None = None
+    ) -> T:
+        """Run `work` on a connection, trying again until the time is up.
+
+        With `repeat=False` it is not tried again once it may have been applied.
+        """
+        timeout = min(timeout or self._timeout, self._timeout)
+        deadline = time.monotonic() + timeout
+        tickets, idle = self._tickets, self._idle
+        try:
+            tickets.get(timeout=timeout)
+        except queue.Empty:
+            raise StoreUnavailable(
+                f"no answer from {self._label} within {timeout:g} s: every connection is busy."
+            ) from None
+        seat = idle.pop()
+        seat.deadline = deadline
+        seat.number += 1
+        try:
+            return self._persist(work, seat, repeat, timeout)
+        finally:
+            idle.append(seat)
+            tickets.put(None)
+
+    def _persist(self, work: Callable[[C, Seat[C]], T], seat: Seat[C], repeat: bool, timeout: float) -> T:
+        pause, in_doubt = 0.0, False
+        while True:
+            try:
+                if seat.connection is None:
+                    seat.connection = self._connect(seat)
+                return work(seat.connection, seat)
+            except Exception as raw:
+                error = self._translate(raw)
+                if not isinstance(error, Transient):
+                    if error is raw:
+                        raise
+                    raise error from raw
+                in_doubt |= seat.connection is not None and error.applied is not False
+                self._recover(seat)
+                if in_doubt and not repeat:
+                    raise StoreUnavailable(f"no answer from {self._label}: {error}.") from raw
+                if time.monotonic() + pause + 0.01 >= seat.deadline:
+                    doubt = " The call may or may not have been applied." if in_doubt else ""
+                    raise StoreUnavailable(
+                        f"no answer from {self._label} within {timeout:g} s: {error}.{doubt}"
+                    ) from raw
+            except BaseException:
+                # An interrupt can leave a reply unread, which the next call would take for its own.
+                self._recover(seat)
+                raise
+            time.sleep(pause)
+            pause = min(pause * 2 + 0.01, 0.25)
+
+    def _recover(self, seat: Seat[C]) -> None:
+        # What broke one connection has most likely broken the idle ones, perhaps silently.
+        seat.hang_up()
+        self.close()
+
+    def close(self) -> None:
+        """Hang up the connections that are not in use."""
+        self.give_back(self.take_all(wait=0))
+
+    def take_all(self, wait: float) -> list[Seat[C]]:
+        """Take every seat that comes free in time out of use, and hang it up."""
+        taken = []
+        with suppress(queue.Empty):
+            for _ in range(self._size):
+                self._tickets.get(timeout=wait)
+                taken.append(self._idle.pop())
+        for seat in taken:
+            seat.hang_up()
+        return taken
+
+    def give_back(self, seats: list[Seat[C]]) -> None:
+        for seat in seats:
+            self._idle.append(seat)
+            self._tickets.put(None)
+
+
+_pools: weakref.WeakSet[Pool[Any]] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for pool in _pools:
+        pool.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
