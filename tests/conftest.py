@@ -1,0 +1,69 @@
+"""Fixtures for the whole suite. A server starts when a test first needs it, and is then shared."""
+
+import importlib
+
+import pytest
+
+from stoker.stores.urls import url
+from tests.support.places import Place, start_or_skip
+
+
+def _servers():
+    # Imported late, so that tests on SQLite need no driver.
+    return importlib.import_module("tests.support.servers")
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_store(monkeypatch):
+    monkeypatch.delenv("STOKER_URL", raising=False)
+
+
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
+def place(request, tmp_path) -> Place:
+    """An empty store. Choose its kinds with `parametrize("place", [...], indirect=True)`.
+
+    The further kinds are memory, valkey, cluster, sentinel and pgbouncer.
+    """
+    kind = request.param
+    if kind == "sqlite":
+        return Place(kind, url("sqlite", database=str(tmp_path / "stoker.db")), "stoker")
+    if kind == "memory":
+        return Place(kind, "memory://")
+    return Place(kind, request.getfixturevalue(f"{kind}_server").url)
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    # With a password, so that tests can look for leaks of it.
+    with start_or_skip(lambda: _servers().Redis(password="coke-s3cret")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def valkey_server():
+    with start_or_skip(lambda: _servers().Redis(binary="valkey-server")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster_server():
+    with start_or_skip(lambda: _servers().RedisCluster()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sentinel_server():
+    with start_or_skip(lambda: _servers().RedisSentinel()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with start_or_skip(lambda: _servers().Postgres(fsync="off", max_connections=400)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server):
+    with start_or_skip(lambda: _servers().PgBouncer(postgres_server)) as server:
+        yield server
