@@ -1,0 +1,30 @@
+from typing import Any
+
+from huey import SqliteHuey
+
+from benchmarks.runtime.probe import started
+from benchmarks.runtime.setting import PAYLOAD, SQLITE_PATH
+
+WORKER = ["-m", "huey.bin.huey_consumer", f"{__name__}.app", "--quiet", "--no-periodic"]
+WORKER += ["--workers", "1", "--delay", "0.001", "--max-delay", "0.001"]
+
+app = SqliteHuey(filename=SQLITE_PATH, fsync=True)
+
+
+@app.task()
+def task(payload: dict[str, Any]) -> None:
+    started()
+
+
+async def enqueue() -> None:
+    task(PAYLOAD)
+
+
+async def enqueue_many(count: int) -> None:
+    for _ in range(count):
+        task(PAYLOAD)
+
+
+async def unfinished() -> int:
+    # Huey deletes a job before it runs it, and stores no outcome for a task that returns None.
+    return app.pending_count()
