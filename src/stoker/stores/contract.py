@@ -38,6 +38,7 @@ class Settings(Struct, frozen=True):
     pool_size: int = 10
     driver_options: Mapping[str, Any] = {}
     create: bool = True  # False: a store that was never set up is a ConfigError
+    housekeeping: bool = True  # False: leave work that holds locks for long to other processes
 
     def __repr__(self) -> str:
         return f"Settings({hide_password(self.url)!r}, namespace={self.namespace!r})"

@@ -1,0 +1,3 @@
+from stoker.stores.sql.postgres.store import PostgresStore
+
+__all__ = ["PostgresStore"]

@@ -1,0 +1,305 @@
+"""PostgreSQL, directly or behind a pooler in transaction mode."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from stoker.errors import ConfigError, StokerError, StoreUnavailable, Unsupported
+from stoker.stores.contract import Settings, Watch
+from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
+from stoker.stores.rows import Claim, Exchanged, Move, Row
+from stoker.stores.sql.callers import postgres_caller
+from stoker.stores.sql.postgres import statements
+from stoker.stores.sql.postgres.listener import THROTTLE, Listener
+from stoker.stores.sql.postgres.session import PostgresSession, added_columns, moved_columns, render
+from stoker.stores.sql.store import FORMAT, SqlStore, requeues
+from stoker.stores.sql.tables import with_names
+
+T = TypeVar("T")
+_Seat = Seat[PostgresSession]
+
+_NO_CLAIM = Claim("", 0, (), 0)
+_SWEEP_EVERY = 60.0
+_ROLLED_BACK = ("40001", "40P01", "55P03", "57014")  # a conflict, a deadlock or a time limit
+_CONNECTION_LOST = ("08", "57P", "25P03")
+_NAME_CLASH = ("42P07", "42703", "42723", "42710")
+# libpq gives no code for an error while connecting.
+_REFUSED = re.compile(
+    "authentication failed|no password supplied|does not exist|pg_hba.conf|no such (user|database)"
+)
+
+
+class _Home(NamedTuple):
+    """Where our tables are, for telling whether a caller's connection leads to them."""
+
+    schema: str
+    jobs_table: str
+    identity: str
+
+
+class PostgresStore(SqlStore[PostgresSession]):
+    among = "= ANY(?::text[])"
+    for_update = "FOR UPDATE"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._check_url()
+        self._pool = Pool(self.label, settings.pool_size, settings.timeout, self._connect, self._translate)
+        self._home: _Home | None = None
+        self._notified_at = self._swept_at = -_SWEEP_EVERY
+
+    def _check_url(self) -> None:
+        try:
+            parts = conninfo_to_dict(self.settings.url)
+        except psycopg.Error as error:
+            # libpq quotes the part that it could not read, which may be the password.
+            cause = str(error).strip() if "query parameter" in str(error) else str(error).partition(":")[0]
+            raise ConfigError(f"{self.label} is not a PostgreSQL URL: {cause}.") from None
+        stray = "@" in self.settings.url.partition("?")[0].partition("@")[2]
+        if (
+            stray
+            or not re.fullmatch(r"[\d,]*", str(parts.get("port", "")))
+            or "@" in str(parts.get("dbname"))
+        ):
+            raise ConfigError(
+                f"{self.label} is not a PostgreSQL URL: check its port, and escape any @, / or ? in its "
+                "password, as stoker.url() does."
+            )
+
+    # Connecting.
+
+    def _connect(self, seat: _Seat) -> PostgresSession:
+        settings = self.settings
+        session = PostgresSession(settings.url, settings.driver_options, settings.namespace, seat.time_left())
+        try:
+            session.connection.deadline = seat.deadline
+            if not self._has_current_format(session):
+                session.run_script(statements.begin(seat.time_left()))
+                session.run(
+                    "SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"stoker {settings.namespace}".encode())
+                )
+                # Another process may have done it while we waited for the lock.
+                if not self._has_current_format(session):
+                    session.run_script(self.schema())
+                session.run_script("COMMIT")
+            if not session.is_pooled:
+                session.run_script(statements.SESSION_SETTINGS)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def _has_current_format(self, session: PostgresSession) -> bool:
+        ((process, is_replica, schema),) = session.run(statements.LOCATE, f"{self.settings.namespace}_format")
+        # A pooler makes up the process id that it tells its clients.
+        session.is_pooled = process != session.connection.info.backend_pid
+        found = session.run("SELECT coalesce(max(stoker_format), 0) FROM {format}")[0][0] if schema else 0
+        if is_replica and not found:
+            raise Transient("it is a read-only replica")
+        self.check_format(found, FORMAT)
+        return found == FORMAT
+
+    def _translate(self, error: Exception) -> Exception:
+        if not isinstance(error, psycopg.Error):
+            return error
+        code = error.sqlstate or ""
+        reason = (error.diag.message_primary or str(error)).strip().partition("\n")[0].rstrip(".")
+        if code in _ROLLED_BACK:
+            return Transient(reason, applied=False)
+        if code == "25006":  # after a failover, a new connection may reach the new primary
+            return Transient(f"it is a read-only replica ({reason})", applied=False)
+        if code in _NAME_CLASH:
+            return self.not_ours(reason)
+        if code == "42501":
+            return ConfigError(
+                f"{self.label}: {reason}. If this role may not create tables, have one that may run what "
+                "`stoker migrate --sql` prints, and grant this role their use."
+            )
+        if not code and isinstance(error, psycopg.ProgrammingError):
+            return ConfigError(f"{self.label}: {reason}.")
+        is_lost = code.startswith(_CONNECTION_LOST) or (not code and not _REFUSED.search(str(error)))
+        return Transient(reason) if is_lost else StoreUnavailable(f"{self.label} refused the call: {reason}.")
+
+    def _call(
+        self,
+        work: Callable[[PostgresSession, _Seat], T],
+        *,
+        repeat: bool = True,
+        timeout: float | None = None,
+    ) -> T:
+        def call(session: PostgresSession, seat: _Seat) -> T:
+            if not repeat and session.is_broken():
+                raise Transient("the connection was closed", applied=False)
+            session.connection.deadline = seat.deadline
+            return work(session, seat)
+
+        return self._pool.call(call, repeat=repeat, timeout=timeout)
+
+    def open(self) -> list[str]:
+        unsafe = self._select(statements.UNSAFE_SETTINGS)
+        return [
+            f"PostgreSQL runs with {name} off, so a crash of the server can lose jobs." for (name,) in unsafe
+        ]
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def schema(self) -> str:
+        script = re.sub(r"\$(\w+)", lambda found: statements.SCHEMA_PARTS[found[1]], self.read_schema())
+        return with_names(script, self.settings.namespace)
+
+    def read_time(self) -> tuple[int, float]:
+        def ask(session: PostgresSession) -> tuple[int, float]:
+            began = time.monotonic()
+            return session.run(statements.CURRENT_TIME)[0][0], time.monotonic() - began
+
+        return self.reading(ask)
+
+    # Transactions.
+
+    def reading(self, work: Callable[[PostgresSession], T]) -> T:
+        return self._call(lambda session, seat: work(session))
+
+    def writing(self, work: Callable[[PostgresSession], T], *, timeout: float | None = None) -> T:
+        def write(session: PostgresSession, seat: _Seat) -> T:
+            with _transaction(session, seat):
+                return work(session)
+
+        return self._call(write, timeout=timeout)
+
+    def changing(self, work: Callable[[PostgresSession], list[bool]]) -> list[bool]:
+        def change(session: PostgresSession, seat: _Seat) -> list[bool]:
+            with _transaction(session, seat):
+                if not session.run(statements.TAKE_RECEIPT, seat.sender, seat.number):
+                    return list(session.run(statements.READ_ANSWER, seat.sender)[0][0])
+                answer = work(session)
+                session.run(statements.KEEP_ANSWER, answer, seat.sender)
+                return answer
+
+        return self._call(change)
+
+    def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
+        orphans = super().heartbeat(worker, info, lease)
+        if time.monotonic() - self._swept_at > _SWEEP_EVERY:
+            self._swept_at = time.monotonic()
+            self._best_effort(statements.SWEEP_RECEIPTS, RECEIPT_LIFE)
+        return orphans
+
+    def _best_effort(self, statement: str, *params: object) -> None:
+        with suppress(StokerError):
+            self._call(lambda session, seat: session.run(statement, *params), timeout=0.5)
+
+    # The hot path.
+
+    def add(self, rows: Sequence[Row]) -> None:
+        columns = added_columns(rows)
+        self._call(
+            lambda session, seat: session.run(
+                statements.INSERT_ONCE, seat.sender, seat.number, *columns, hot=True
+            )
+        )
+        self.wake_workers()
+
+    def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
+        claim = claim or _NO_CLAIM
+        wants = claim.wants
+        params = (
+            [want.queue for want in wants],
+            [want.lane for want in wants],
+            [want.unless for want in wants],
+            *(claim.worker, claim.token, claim.limit, claim.max_bytes, self.clock.now()),
+            *moved_columns(moves),
+        )
+        *claimed, last = self._call(
+            lambda session, seat: session.run(statements.EXCHANGE, *params, hot=True), repeat=False
+        )
+        if requeues(moves):
+            self.wake_workers()
+        return Exchanged([Row(*values[:-2]) for values in claimed], last[-2] or [], last[-1] or 0)
+
+    def wake_workers(self) -> None:
+        if time.monotonic() - self._notified_at >= THROTTLE:
+            self._notified_at = time.monotonic()
+            self._best_effort("NOTIFY {wake}")
+
+    def watch(self, queues: Sequence[str]) -> Watch:
+        def connect() -> PostgresSession:
+            seat = _Seat()
+            seat.deadline = time.monotonic() + min(self.settings.timeout, 2)
+            return self._connect(seat)
+
+        return Listener(connect)
+
+    # On the caller's connection. It sends no NOTIFY, which would hold up every commit on the server.
+
+    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
+        with self._as_our_errors():
+            caller = postgres_caller(connection)
+            if caller.is_async:
+                raise Unsupported(
+                    "This connection is asynchronous: enqueue on it with `await ...aenqueue(...)`."
+                )
+            home = self._home or self._find_home()
+            (identity,) = caller.run(render(statements.IDENTITY, ""), [home.jobs_table])
+            if identity != home.identity:
+                home = self._confirm_home(identity)
+            caller.run(render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows))
+
+    async def aadd_within(self, connection: object, rows: Sequence[Row]) -> None:
+        with self._as_our_errors():
+            caller = postgres_caller(connection)
+            if not caller.is_async:
+                return self.add_within(connection, rows)
+            home = self._home or await asyncio.to_thread(self._find_home)
+            (identity,) = await caller.run(render(statements.IDENTITY, ""), [home.jobs_table])
+            if identity != home.identity:
+                home = await asyncio.to_thread(self._confirm_home, identity)
+            await caller.run(
+                render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows)
+            )
+        return None
+
+    def _find_home(self) -> _Home:
+        ((*_, schema),) = self._select(statements.LOCATE, f"{self.settings.namespace}_format")
+        jobs_table = with_names("{jobs}", self.settings.namespace, f"{schema}.")
+        self._home = _Home(f"{schema}.", jobs_table, self._select(statements.IDENTITY, jobs_table)[0][0])
+        return self._home
+
+    def _confirm_home(self, identity: str) -> _Home:
+        home = self._find_home()  # what we knew is out of date after a restart or a failover
+        if identity != home.identity:
+            raise Unsupported(
+                f"The connection is not to {self.label}, where the jobs are, so one transaction cannot hold both."
+            )
+        return home
+
+    @contextmanager
+    def _as_our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except StokerError:
+            raise
+        except Exception as error:  # each driver has a family of its own
+            reason = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise StoreUnavailable(f"The job could not be added on your connection: {reason}") from error
+
+
+@contextmanager
+def _transaction(session: PostgresSession, seat: _Seat) -> Iterator[None]:
+    session.run_script(statements.begin(min(seat.time_left(), 5)))
+    try:
+        yield
+    except BaseException:
+        seat.hang_up()  # which rolls back, without waiting for a server that may be silent
+        raise
+    session.run_script("COMMIT")

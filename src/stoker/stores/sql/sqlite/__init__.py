@@ -1,0 +1,3 @@
+from stoker.stores.sql.sqlite.store import SqliteStore
+
+__all__ = ["SqliteStore"]

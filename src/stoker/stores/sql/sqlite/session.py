@@ -1,0 +1,135 @@
+"""One connection to SQLite, and the batch operations that run on it."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from stoker.stores.rows import ACTIVE, Claim, Move, Row, Write
+from stoker.stores.sql import tables
+from stoker.stores.sql.sqlite import statements
+from stoker.stores.sql.store import Session
+
+_with_names = lru_cache(maxsize=512)(tables.with_names)
+added_values = attrgetter(*tables.ADDED)
+_moved_values = attrgetter("old.seq", "old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class SqliteSession(Session):
+    def __init__(self, connection: sqlite3.Connection, namespace: str) -> None:
+        self.connection = connection
+        self.is_synced = True
+        self._namespace = namespace
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _cursor(self) -> sqlite3.Cursor:
+        # The plain class, whatever a caller's connection would make or its rows would look like.
+        return sqlite3.Cursor(self.connection)
+
+    def run(self, statement: str, *params: object) -> list[Any]:
+        values = [_json(param) if type(param) is list else param for param in params]
+        return self._cursor().execute(_with_names(statement, self._namespace), values).fetchall()
+
+    def run_each(self, statement: str, params: Iterable[Sequence[object]]) -> None:
+        self._cursor().executemany(_with_names(statement, self._namespace), params)
+
+    def lock_records(self, keys: list[str]) -> None:
+        """A transaction already has the whole file to itself."""
+
+    def put_records(self, writes: Sequence[Write]) -> None:
+        self.run_each(statements.PUT_RECORD, map(msgspec.structs.astuple, writes))
+
+    def insert(self, rows: Sequence[Row]) -> None:
+        self.run_each(statements.INSERT_ROW, map(added_values, rows))
+
+    def stage_rows(self, rows: Sequence[Row]) -> None:
+        self._stage("added", statements.STAGE_ROW, map(added_values, rows))
+
+    def stage_moves(self, moves: Sequence[Move]) -> list[int]:
+        """Returns the routes that the moves take."""
+        routes = list(map(tables.route_number, moves))
+        values = [(route, *_moved_values(move)) for route, move in zip(routes, moves, strict=True)]
+        self._stage("moved", statements.STAGE_MOVE, values)
+        return sorted(set(routes))
+
+    def _stage(self, table: str, statement: str, values: Iterable[Sequence[object]]) -> None:
+        self.run("SAVEPOINT staging")
+        self.run(f"DELETE FROM temp.{table}")
+        self.run_each(statement, values)
+        self.run("RELEASE staging")
+
+    def move(self, moves: Sequence[Move]) -> list[str]:
+        return self.apply_staged_moves(self.stage_moves(moves))
+
+    def apply_staged_moves(self, routes: Sequence[int]) -> list[str]:
+        stale: list[str] = []
+        for number in routes:
+            dropping, applying = _ROUTE_STATEMENTS[number]
+            stale += [job_id for (job_id,) in self.run(dropping)]
+            for statement in applying:
+                self.run(statement)
+        return stale
+
+    def claim(self, claim: Claim, now: int) -> tuple[list[Row], int]:
+        """The claimed rows, and when the next delayed one is due."""
+        lanes = self.run(statements.SURVEY_LANES, _json(claim.wants), now)
+        rows: list[Row] = []
+        room = claim.max_bytes
+        for queue, lane, has_waiting, due in lanes:
+            if len(rows) >= claim.limit or (rows and room <= 0):
+                break
+            if due is not None and due <= now:
+                self.run(statements.PROMOTE, queue, lane, now)
+            elif not has_waiting:
+                continue
+            room = self._take(claim, queue, lane, now, rows, room)
+        if rows:
+            self.run(statements.MARK_CLAIMED, claim.worker, claim.token, now, [row.seq for row in rows])
+        return rows, min((due for *_, due in lanes if due is not None), default=0)
+
+    def _take(self, claim: Claim, queue: str, lane: str, now: int, rows: list[Row], room: int) -> int:
+        worker, token = claim.worker, claim.token
+        waiting = self._cursor().execute(
+            _with_names(statements.SELECT_WAITING, self._namespace), (queue, lane, claim.limit - len(rows))
+        )
+        for (
+            job_id,
+            name,
+            payload,
+            priority,
+            options,
+            run_at,
+            attempt,
+            progress,
+            result,
+            notes,
+            seq,
+        ) in waiting:
+            rows.append(
+                Row(
+                    job_id, queue, name, payload, priority, options, run_at, ACTIVE, lane, token,
+                    attempt + 1, progress, now, 0, worker, "", result, notes, seq,
+                )
+            )  # fmt: skip
+            room -= len(payload)
+            if room <= 0:
+                break
+        waiting.close()
+        return room
+
+
+_ROUTE_STATEMENTS = [
+    (statements.drop_stale(number, route), statements.apply_moves(number, route))
+    for number, route in enumerate(tables.ROUTES)
+]

@@ -1,0 +1,132 @@
+"""SQLite's own statements.
+
+A batch is first staged in a temporary table, which takes no lock on the file. The write itself is
+then a few statements that run without Python, and so without waiting for the GIL.
+"""
+
+from __future__ import annotations
+
+from stoker.stores.rows import ACTIVE, DELAYED, WAITING
+from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route
+
+# `seq` is the rowid, so every index ends with it. The large values come last, where a scan stops short of them.
+JOB_COLUMNS = """seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    name TEXT NOT NULL,
+    status INTEGER NOT NULL,
+    priority INTEGER NOT NULL,
+    token INTEGER NOT NULL DEFAULT 0,
+    attempt INTEGER NOT NULL DEFAULT 0,
+    progress INTEGER NOT NULL DEFAULT 0,
+    run_at INTEGER NOT NULL,
+    started_at INTEGER NOT NULL DEFAULT 0,
+    finished_at INTEGER NOT NULL DEFAULT 0,
+    worker TEXT NOT NULL DEFAULT '',
+    parked_on TEXT NOT NULL,
+    options BLOB NOT NULL,
+    notes BLOB NOT NULL,
+    payload BLOB NOT NULL,
+    result BLOB NOT NULL DEFAULT x''"""
+
+
+def _readable(columns: tuple[str, ...]) -> str:
+    # Any column can hold any type. Text that is not UTF-8 would fail the read of its whole batch.
+    return ", ".join(f"CAST({name} AS BLOB) AS {name}" if name in BINARY else name for name in columns)
+
+
+READABLE_COLUMNS = _readable(COLUMNS)
+CURRENT_TIME = "SELECT CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)"
+
+_ADDED = ", ".join(ADDED)
+_ADDED_MARKS = ", ".join("?" * len(ADDED))
+_MOVABLE = ", ".join(MOVABLE)
+
+STAGING_TABLES = (
+    f"CREATE TEMP TABLE added ({_ADDED})",
+    f"CREATE TEMP TABLE moved (route, seq, id, old_token, {_MOVABLE})",
+)
+STAGE_ROW = f"INSERT INTO temp.added VALUES ({_ADDED_MARKS})"
+STAGE_MOVE = f"INSERT INTO temp.moved VALUES (?, ?, ?, ?, {', '.join('?' * len(MOVABLE))})"
+
+# A finished row keeps its number, to take its place again on a retry. AUTOINCREMENT would cost
+# every commit one more page.
+_LAST_SEQ = "max(coalesce((SELECT max(seq) FROM {jobs}), 0), coalesce((SELECT max(seq) FROM {history}), 0))"
+INSERT_ROW = f"INSERT INTO {{jobs}} (seq, {_ADDED}) VALUES ({_LAST_SEQ} + 1, {_ADDED_MARKS})"
+INSERT_STAGED = f"INSERT INTO {{jobs}} (seq, {_ADDED}) SELECT {_LAST_SEQ} + rowid, {_ADDED} FROM temp.added"
+
+
+def drop_stale(number: int, route: Route) -> str:
+    return f"""
+        DELETE FROM temp.moved WHERE route = {number} AND NOT EXISTS (
+            SELECT 1 FROM {route.source} AS job
+            WHERE job.seq = moved.seq AND job.token = moved.old_token AND job.id = moved.id
+        ) RETURNING id"""
+
+
+def apply_moves(number: int, route: Route) -> list[str]:
+    if route.source == route.target:
+        changes = ", ".join(f"{name} = moved.{name}" for name in MOVABLE)
+        return [
+            f"UPDATE {route.source} AS job SET {changes} FROM temp.moved "
+            f"WHERE route = {number} AND job.seq = +moved.seq"
+        ]
+    leave = f"DELETE FROM {route.source} WHERE seq IN (SELECT seq FROM temp.moved WHERE route = {number})"
+    if route.target is None:
+        return [leave]
+    values = ", ".join([f"job.{name}" for name in FIXED] + [f"moved.{name}" for name in MOVABLE])
+    arrive = (
+        f"INSERT INTO {route.target} ({', '.join(FIXED)}, {_MOVABLE}) SELECT {values} "
+        f"FROM temp.moved CROSS JOIN {route.source} AS job ON job.seq = moved.seq WHERE route = {number}"
+    )
+    return [arrive, leave]
+
+
+# One statement looks at every wanted lane, so that empty ones cost no call from Python.
+SURVEY_LANES = f"""
+    WITH wanted AS MATERIALIZED (
+        SELECT json_extract(value, '$.queue') AS queue, json_extract(value, '$.lane') AS lane FROM json_each(?1)
+        WHERE NOT EXISTS (
+            SELECT 1 FROM {{records}}
+            WHERE key = json_extract(json_each.value, '$.unless') AND (expires_at = 0 OR expires_at > ?2)
+        )
+    ), surveyed AS MATERIALIZED (
+        SELECT queue, lane, EXISTS (
+            SELECT 1 FROM {{jobs}} WHERE status = {WAITING} AND queue = wanted.queue AND lane = wanted.lane
+        ) AS has_waiting, (
+            SELECT min(run_at) FROM {{jobs}} INDEXED BY {{jobs_by_due_time}}
+            WHERE status = {DELAYED} AND queue = wanted.queue AND lane = wanted.lane
+        ) AS due FROM wanted
+    )
+    SELECT * FROM surveyed WHERE has_waiting OR due IS NOT NULL"""
+
+PROMOTE = f"""
+    UPDATE {{jobs}} SET status = {WAITING} WHERE seq IN (
+        SELECT seq FROM {{jobs}} INDEXED BY {{jobs_by_due_time}}
+        WHERE status = {DELAYED} AND queue = ? AND lane = ? AND run_at <= ? ORDER BY run_at LIMIT 5000
+    )"""
+
+_UNCLAIMED = (
+    "id",
+    "name",
+    "payload",
+    "priority",
+    "options",
+    "run_at",
+    "attempt",
+    "progress",
+    "result",
+    "notes",
+    "seq",
+)
+SELECT_WAITING = f"""
+    SELECT {_readable(_UNCLAIMED)} FROM {{jobs}} INDEXED BY {{jobs_by_place}}
+    WHERE status = {WAITING} AND queue = ? AND lane = ? ORDER BY priority DESC, seq LIMIT ?"""
+
+MARK_CLAIMED = f"""
+    UPDATE {{jobs}} SET status = {ACTIVE}, worker = ?, token = ?, started_at = ?, attempt = attempt + 1
+    WHERE seq IN (SELECT value FROM json_each(?))"""
+
+PUT_RECORD = "INSERT OR REPLACE INTO {records} VALUES (?, ?, ?)"
+HAS_FORMAT_TABLE = "SELECT 1 FROM main.sqlite_master WHERE name = ? || '_format'"

@@ -1,0 +1,322 @@
+"""SQLite: a file in WAL mode, or a private database in memory."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from stoker.errors import ConfigError, StoreUnavailable, Unsupported
+from stoker.stores.contract import Settings, Watch
+from stoker.stores.pool import Pool, Seat, Transient
+from stoker.stores.rows import Claim, Exchanged, Move, Row
+from stoker.stores.sql.callers import sqlite_connection_of
+from stoker.stores.sql.sqlite import statements
+from stoker.stores.sql.sqlite.bells import Bells
+from stoker.stores.sql.sqlite.session import SqliteSession, added_values
+from stoker.stores.sql.store import FORMAT, SqlStore, requeues
+from stoker.stores.sql.tables import with_names
+
+T = TypeVar("T")
+
+_WAL_LIMIT = 8 << 20
+_PRAGMAS = (
+    "synchronous = FULL",
+    "fullfsync = ON",  # on macOS a plain fsync leaves the data in the drive's cache
+    "wal_autocheckpoint = 0",
+    f"journal_size_limit = {_WAL_LIMIT}",
+    "secure_delete = FAST",
+    "temp_store = MEMORY",
+)
+
+
+class SqliteStore(SqlStore[SqliteSession]):
+    among = "IN (SELECT value FROM json_each(?))"
+    columns = statements.READABLE_COLUMNS
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise ConfigError(
+                f"Stoker needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}."
+            )
+        in_memory = settings.url == "memory://"
+        self._path = "" if in_memory else os.path.realpath(unquote(settings.url.removeprefix("sqlite:///")))
+        self._bells = Bells(f"{self._path}-bells" if self._path else None)
+        self._memory: sqlite3.Connection | None = None
+        self._writer = self._pool(1)
+        self._readers = self._pool(settings.pool_size) if self._path else self._writer
+        if self._path:
+            _open_files.add(self)
+
+    def _pool(self, size: int) -> Pool[SqliteSession]:
+        return Pool(self.label, size, self.settings.timeout, self._connect, self._translate)
+
+    # Connecting.
+
+    def _open_file(self) -> sqlite3.Connection:
+        if self._path and not self.settings.create and not os.path.exists(self._path):
+            raise ConfigError(
+                f"There is no database at {self._path}. Check the URL and the folder you are in."
+            )
+        # We wait for locks ourselves: SQLite's own sleeps are so long that a busy worker starves the rest.
+        options: dict[str, Any] = {**self.settings.driver_options, "timeout": 0, "check_same_thread": False}
+        if not self._path:
+            options["factory"] = _Everlasting
+        try:
+            connection: sqlite3.Connection = sqlite3.connect(
+                self._path or ":memory:", isolation_level=None, **options
+            )
+        except TypeError as error:
+            raise ConfigError(f"driver_options: {error}.") from error
+        return connection
+
+    def _connect(self, seat: Seat[SqliteSession]) -> SqliteSession:
+        if self._memory is not None:
+            return SqliteSession(self._memory, self.settings.namespace)
+        session = SqliteSession(self._open_file(), self.settings.namespace)
+        try:
+            _when_unlocked(seat, lambda: self._prepare(session))
+        except BaseException:
+            session.close()
+            raise
+        if not self._path:
+            self._memory = session.connection
+        return session
+
+    def _prepare(self, session: SqliteSession) -> None:
+        is_current = self._has_current_format(session)
+        if self._path and self.settings.create and session.run("PRAGMA journal_mode = WAL") != [("wal",)]:
+            raise Transient("the file cannot be put into WAL mode", applied=False)
+        for pragma in _PRAGMAS:
+            session.run(f"PRAGMA {pragma}")
+        if not is_current:
+            with session.connection:
+                session.run("BEGIN IMMEDIATE")
+                self._set_up(session)
+        for statement in statements.STAGING_TABLES:
+            session.run(statement)
+
+    def _has_current_format(self, session: SqliteSession) -> bool:
+        found = 0
+        if session.run(statements.HAS_FORMAT_TABLE, self.settings.namespace):
+            ((found,),) = session.run("SELECT coalesce(max(stoker_format), 0) FROM {format}")
+        self.check_format(found, FORMAT)
+        return found == FORMAT
+
+    def _set_up(self, session: SqliteSession) -> None:
+        # Another process may have done it since we looked. executescript would commit a caller's work.
+        if not self._has_current_format(session):
+            for statement in self.schema().split(";\n")[:-1]:
+                session.run(statement)
+
+    def _translate(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error):
+            return error
+        code = _code(error)
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+            return Transient("another connection holds the write lock", applied=False)
+        if code == sqlite3.SQLITE_NOTADB:
+            return ConfigError(f"{self._path} is not a SQLite database.")
+        if code == sqlite3.SQLITE_CANTOPEN:
+            folder = Path(self._path).parent
+            reason = "check its permissions" if folder.is_dir() else f"there is no folder {folder}"
+            return ConfigError(f"Cannot open {self._path} as a database: {reason}.")
+        if code == sqlite3.SQLITE_ERROR and (
+            "already exists" in str(error) or "no such column" in str(error)
+        ):
+            return self.not_ours(error)
+        return StoreUnavailable(f"{self.label}: {error}.")
+
+    def open(self) -> list[str]:
+        self.reading(lambda session: None)
+        return []
+
+    def close(self) -> None:
+        self._readers.close()
+        self._writer.close()
+
+    def schema(self) -> str:
+        return with_names(
+            self.read_schema().replace("$columns", statements.JOB_COLUMNS), self.settings.namespace
+        )
+
+    def read_time(self) -> tuple[int, float]:
+        # Not on the file: the caller may be holding its write lock before we have set it up.
+        with closing(sqlite3.connect(":memory:")) as connection:
+            began = time.monotonic()
+            return connection.execute(statements.CURRENT_TIME).fetchone()[0], time.monotonic() - began
+
+    # Transactions.
+
+    def reading(self, work: Callable[[SqliteSession], T]) -> T:
+        return self._readers.call(lambda session, seat: work(session))
+
+    def writing(self, work: Callable[[SqliteSession], T], *, timeout: float | None = None) -> T:
+        return self._write(lambda session, seat: _transaction(session, seat, work), False, timeout)
+
+    def changing(self, work: Callable[[SqliteSession], list[bool]]) -> list[bool]:
+        return self._write(lambda session, seat: _transaction(session, seat, work), True)
+
+    def _write(
+        self,
+        work: Callable[[SqliteSession, Seat[SqliteSession]], T],
+        synced: bool,
+        timeout: float | None = None,
+    ) -> T:
+        def write(session: SqliteSession, seat: Seat[SqliteSession]) -> T:
+            if session.is_synced != synced:
+                session.run(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                session.is_synced = synced
+            try:
+                answer = work(session, seat)
+            finally:
+                session.connection.rollback()
+            if self._path and self.settings.housekeeping:
+                self._checkpoint(session)
+            return answer
+
+        return self._writer.call(write, timeout=timeout)
+
+    def _checkpoint(self, session: SqliteSession) -> None:
+        # The write has committed, so nothing here may fail it; the next write tries again.
+        with suppress(OSError, sqlite3.Error):
+            if os.stat(f"{self._path}-wal").st_size <= _WAL_LIMIT:
+                return
+            # Before SQLite 3.51.3, a checkpoint that overlaps a write can corrupt the file. Holding
+            # the write lock meanwhile rules that out, for the writes of other programs too.
+            with session.connection, closing(self._open_file()) as other:
+                session.run("BEGIN IMMEDIATE")
+                other.execute("PRAGMA fullfsync = ON")
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    # The hot path.
+
+    def add(self, rows: Sequence[Row]) -> None:
+        # One statement with no BEGIN: a task that holds the GIL cannot catch us holding the lock.
+        def insert(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
+            if len(rows) == 1:
+                _when_unlocked(seat, lambda: session.run(statements.INSERT_ROW, *added_values(rows[0])))
+                return
+            session.stage_rows(rows)
+            _when_unlocked(seat, lambda: session.run(statements.INSERT_STAGED))
+            with suppress(sqlite3.Error):
+                session.run("DELETE FROM temp.added")
+
+        self._write(insert, True)
+        self.wake_workers()
+
+    def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
+        self.clock.now()
+
+        def exchange(session: SqliteSession, seat: Seat[SqliteSession]) -> Exchanged:
+            routes = session.stage_moves(moves) if moves else []
+            _begin(session, seat)
+            stale = session.apply_staged_moves(routes)
+            claimed, next_due = session.claim(claim, self.clock.estimate()) if claim else ([], 0)
+            session.connection.commit()
+            return Exchanged(claimed, stale, next_due)
+
+        exchanged = self._write(exchange, False)
+        if requeues(moves):
+            self.wake_workers()
+        return exchanged
+
+    def wake_workers(self) -> None:
+        self._bells.ring()
+
+    def watch(self, queues: Sequence[str]) -> Watch:
+        return self._bells.watch()
+
+    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
+        session = SqliteSession(sqlite_connection_of(connection), self.settings.namespace)
+        try:
+            self._check_can_hold(session)
+            self._set_up(session)
+            session.insert(rows)
+        except sqlite3.Error as raw:
+            error = self._translate(raw)
+            raise (
+                StoreUnavailable(f"{self.label}: {error}.") if isinstance(error, Transient) else error
+            ) from raw
+
+    def _check_can_hold(self, session: SqliteSession) -> None:
+        theirs = session.connection
+        ((path,),) = session.run("SELECT file FROM pragma_database_list WHERE name = 'main'")
+        if not (path and self._path and os.path.realpath(os.fsdecode(path)) == self._path):
+            raise Unsupported(
+                f"The connection is to {path or 'a database in memory'}, and the jobs are in {self.label}, "
+                "so one transaction cannot hold both."
+            )
+        autocommits = theirs.isolation_level is None or getattr(theirs, "autocommit", None) is True
+        if autocommits and not theirs.in_transaction:
+            raise Unsupported(
+                "The connection is in autocommit mode with no open transaction. Run BEGIN first."
+            )
+
+
+class _Everlasting(sqlite3.Connection):
+    """A database in memory is gone once its connection closes."""
+
+    def close(self) -> None:
+        self.rollback()
+
+    def __del__(self) -> None:
+        super().close()
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _when_unlocked(seat: Seat[SqliteSession], work: Callable[[], T]) -> T:
+    pause = 0.0001
+    while True:
+        try:
+            return work()
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or seat.time_left() < 0.01:
+                raise
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.002)
+
+
+def _begin(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
+    _when_unlocked(seat, lambda: session.run("BEGIN IMMEDIATE"))
+
+
+def _transaction(session: SqliteSession, seat: Seat[SqliteSession], work: Callable[[SqliteSession], T]) -> T:
+    _begin(session, seat)
+    answer = work(session)
+    session.connection.commit()
+    return answer
+
+
+# SQLite remembers its locks per process, and a forked child inherits that memory but not the locks.
+# It could then write to a log that its parent deletes. So no connection stays open across a fork.
+_open_files: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
+_taken_for_fork: list[tuple[Pool[SqliteSession], list[Seat[SqliteSession]]]] = []
+
+
+def _before_fork() -> None:
+    for store in list(_open_files):
+        for pool in (store._writer, store._readers):
+            _taken_for_fork.append((pool, pool.take_all(wait=store.settings.timeout)))
+
+
+def _after_fork_in_parent() -> None:
+    while _taken_for_fork:
+        pool, seats = _taken_for_fork.pop()
+        pool.give_back(seats)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_taken_for_fork.clear
+    )

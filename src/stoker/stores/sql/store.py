@@ -1,0 +1,256 @@
+"""The parts of the contract that read the same in every SQL dialect."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+from typing import Any, Generic, TypeVar
+
+from stoker.errors import ConfigError
+from stoker.stores.clock import SECOND
+from stoker.stores.contract import Store, next_batch_size
+from stoker.stores.rows import (
+    ACTIVE,
+    BLOCKED,
+    DELAYED,
+    WAITING,
+    WORKER_RECORDS,
+    Filter,
+    GroupField,
+    Move,
+    Order,
+    Position,
+    Row,
+    Step,
+    SumField,
+    Tally,
+    Write,
+)
+from stoker.stores.sql import search
+from stoker.stores.sql.tables import COLUMNS, load_rows, table_of
+
+FORMAT = 1
+EXISTS = "(expires_at = 0 OR expires_at > ?)"
+_LAST_CHARACTER = "\U0010ffff"
+
+T = TypeVar("T")
+
+
+class Session(ABC):
+    """One connection. A list among the parameters is one value, for the dialect's `among`."""
+
+    @abstractmethod
+    def run(self, statement: str, *params: object) -> list[Any]: ...
+
+    @abstractmethod
+    def lock_records(self, keys: list[str]) -> None:
+        """Keep others from these sorted keys until the commit, whether or not they exist yet."""
+
+    @abstractmethod
+    def put_records(self, writes: Sequence[Write]) -> None: ...
+
+    @abstractmethod
+    def insert(self, rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def move(self, moves: Sequence[Move]) -> list[str]:
+        """Apply the moves, and return the ids of the stale ones."""
+
+
+S = TypeVar("S", bound=Session)
+
+
+class SqlStore(Store, Generic[S]):
+    among: str  # after a column: it is one of the values in a list parameter
+    columns = ", ".join(COLUMNS)
+    for_update = ""
+    skip_locked = ""
+
+    @abstractmethod
+    def reading(self, work: Callable[[S], T]) -> T: ...
+
+    @abstractmethod
+    def writing(self, work: Callable[[S], T], *, timeout: float | None = None) -> T:
+        """Run `work` in a transaction that may be repeated, and need not be synced."""
+
+    @abstractmethod
+    def changing(self, work: Callable[[S], list[bool]]) -> list[bool]:
+        """Run `work` in a synced transaction, exactly once."""
+
+    @abstractmethod
+    def wake_workers(self) -> None:
+        """Hint to every watch, after a commit."""
+
+    def read_schema(self) -> str:
+        return resources.files(type(self).__module__.rpartition(".")[0]).joinpath("schema.sql").read_text()
+
+    def not_ours(self, detail: object) -> ConfigError:
+        return ConfigError(
+            f"{self.label} holds tables with Stoker's names that are not Stoker's ({detail}). "
+            "Choose another namespace or database."
+        )
+
+    def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
+        now = self.clock.now()
+
+        def beat(session: S) -> list[str]:
+            session.put_records([Write(WORKER_RECORDS + worker, info, now + round(lease * SECOND))])
+            session.run(
+                "DELETE FROM {records} WHERE key IN (SELECT key FROM {records} "
+                f"WHERE expires_at > 0 AND expires_at <= ? LIMIT 1000 {self.skip_locked})",
+                now,
+            )
+            orphans = session.run(
+                f"SELECT worker FROM (SELECT DISTINCT worker FROM {{jobs}} WHERE status = {ACTIVE}) AS busy "
+                f"WHERE NOT EXISTS (SELECT 1 FROM {{records}} WHERE key = ? || worker AND {EXISTS})",
+                WORKER_RECORDS,
+                now,
+            )
+            return [name for (name,) in orphans]
+
+        return self.writing(beat, timeout=lease / 3)
+
+    def held(self, worker: str) -> dict[str, int]:
+        return dict(
+            self._select(f"SELECT id, token FROM {{jobs}} WHERE status = {ACTIVE} AND worker = ?", worker)
+        )
+
+    def get(self, ids: Sequence[str]) -> dict[str, Row]:
+        now = self.clock.now()
+        # One statement, so that a row on its way between the tables is seen exactly once.
+        found = self._select(
+            f"SELECT {self.columns} FROM {{jobs}} WHERE id {self.among} UNION ALL "
+            f"SELECT {self.columns} FROM {{history}} WHERE id {self.among}",
+            list(ids),
+            list(ids),
+        )
+        return {row.id: row for row in load_rows(found, now)}
+
+    def find(
+        self, where: Filter, order: Order, after: Position | None = None, first: int = 100
+    ) -> Iterator[list[Row]]:
+        now = self.clock.now()
+        shelves = search.shelves(where, now)
+        if not shelves:
+            return
+        counting = search.sizes(shelves)
+        (sizes,) = self._select(counting.text, *counting.params)
+        chosen = [(shelf, size >= search.FEW) for shelf, size in zip(shelves, sizes, strict=True)]
+        limit = first
+        while True:
+            page = search.page(chosen, self.columns, order, after, limit)
+            rows = load_rows(self._select(page.text, *page.params), now)
+            yield rows
+            if len(rows) < limit:
+                return
+            after, limit = order.position(rows[-1]), next_batch_size(rows, limit)
+
+    def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
+        shelves = search.shelves(where, self.clock.now())
+        if not shelves:
+            return []
+        counting = search.totals(shelves, by, sums)
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for values in self._select(counting.text, *counting.params):
+            group, numbers = values[: len(by)], values[len(by) :]
+            if numbers[0]:
+                before = groups.get(group, [0] * len(numbers))
+                groups[group] = [old + int(new) for old, new in zip(before, numbers, strict=True)]
+        return [Tally(group, numbers[0], tuple(numbers[1:])) for group, numbers in groups.items()]
+
+    def change(self, steps: Sequence[Step]) -> list[bool]:
+        now = self.clock.now()
+        applied = self.changing(lambda session: self._apply(session, steps, now))
+        if any(done and _makes_work(step) for step, done in zip(steps, applied, strict=True)):
+            self.wake_workers()
+        return applied
+
+    def _apply(self, session: S, steps: Sequence[Step], now: int) -> list[bool]:
+        expected = {key for step in steps for key in step.expect}
+        if touched := expected | {write.key for step in steps for write in step.writes}:
+            session.lock_records(sorted(touched))
+        # Read after taking the locks: an earlier snapshot misses a change that just committed.
+        records = self._read(session, list(expected), now) if expected else {}
+        tokens = self._lock_rows(session, [move.old for step in steps for move in step.moves])
+        applied = [
+            all(records.get(key) == value for key, value in step.expect.items())
+            and all(tokens.get(move.old.id) == move.old.token for move in step.moves)
+            for step in steps
+        ]
+        steps = [step for step, done in zip(steps, applied, strict=True) if done]
+
+        writes = {write.key: write for step in steps for write in step.writes}.values()
+        if puts := [write for write in writes if write.value is not None]:
+            session.put_records(puts)
+        if deletes := [write.key for write in writes if write.value is None]:
+            session.run(f"DELETE FROM {{records}} WHERE key {self.among}", deletes)
+        if moves := [move for step in steps for move in step.moves]:
+            session.move(moves)
+        if adds := [row for step in steps for row in step.adds]:
+            session.insert(adds)
+        for release in (release for step in steps for release in step.releases):
+            session.run(
+                f"UPDATE {{jobs}} SET status = CASE WHEN run_at > ? THEN {DELAYED} ELSE {WAITING} END, "
+                f"parked_on = '', token = ? WHERE id IN (SELECT id FROM {{jobs}} WHERE status = {BLOCKED} "
+                f"AND parked_on = ? ORDER BY priority DESC, seq LIMIT ? {self.for_update})",
+                now,
+                release.token,
+                release.parked_on,
+                release.count,
+            )
+        return applied
+
+    def _lock_rows(self, session: S, rows: Sequence[Row]) -> dict[str, int]:
+        ids: dict[str, list[str]] = {}
+        for row in rows:
+            ids.setdefault(table_of(row.status), []).append(row.id)
+        tokens: dict[str, int] = {}
+        for table in sorted(ids):
+            locking = f"SELECT id, token FROM {table} WHERE id {self.among} ORDER BY id {self.for_update}"
+            tokens.update(session.run(locking, ids[table]))
+        return tokens
+
+    def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
+        shelf = f"FROM {{history}} WHERE status = {int(status)} AND queue = ?"
+        if not self._select(
+            f"SELECT 1 {shelf} AND finished_at < ? ORDER BY finished_at LIMIT 1", queue, before
+        ):
+            return 0
+        newest_to_go = self._select(
+            f"SELECT finished_at, id {shelf} ORDER BY finished_at DESC, id DESC LIMIT 1 OFFSET ?", queue, keep
+        )
+        if not newest_to_go:
+            return 0
+        deleting = (
+            f"DELETE FROM {{history}} WHERE id IN (SELECT id {shelf} AND finished_at < ? "
+            f"AND (finished_at, id) <= (?, ?) ORDER BY finished_at, id LIMIT ? {self.skip_locked}) RETURNING 1"
+        )
+        return len(
+            self.writing(lambda session: session.run(deleting, queue, before, *newest_to_go[0], limit))
+        )
+
+    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        now = self.clock.now()
+        return self.reading(lambda session: self._read(session, list(keys), now))
+
+    def _read(self, session: S, keys: list[str], now: int) -> dict[str, bytes]:
+        return dict(
+            session.run(f"SELECT key, value FROM {{records}} WHERE key {self.among} AND {EXISTS}", keys, now)
+        )
+
+    def scan(self, prefix: str) -> dict[str, bytes]:
+        selecting = f"SELECT key, value FROM {{records}} WHERE key >= ? AND key <= ? AND {EXISTS}"
+        return dict(self._select(selecting, prefix, prefix + _LAST_CHARACTER * 4, self.clock.now()))
+
+    def _select(self, statement: str, *params: object) -> list[Any]:
+        return self.reading(lambda session: session.run(statement, *params))
+
+
+def requeues(moves: Sequence[Move]) -> bool:
+    return any([move.new.status <= DELAYED and not move.drop for move in moves])
+
+
+def _makes_work(step: Step) -> bool:
+    deletes = any(write.value is None for write in step.writes)
+    return bool(step.adds or step.releases) or deletes or requeues(step.moves)
