@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from stoker.stores import resolve_url, store_for
 from stoker.stores.clock import SECOND
-from stoker.stores.contract import Settings, Store
+from stoker.stores.contract import Settings, Store, Watch
 from stoker.stores.rows import (
     ACTIVE,
     BLOCKED,
@@ -26,7 +26,7 @@ from stoker.stores.rows import (
     Want,
     Write,
 )
-from tests.support.places import Place
+from tests.support.places import Place, wait_for
 
 HOUR = 3600 * SECOND
 STATUSES = (*LIVE, *FINISHED)
@@ -152,3 +152,34 @@ def together(*calls: Callable[[], object]) -> list:
 
     with ThreadPoolExecutor(len(calls)) as threads:
         return list(threads.map(run, calls))
+
+
+def quieten(watch: Watch) -> None:
+    wait_for(lambda: not watch.wait(0.03), message="the watch to go quiet")
+
+
+def assert_hints(watch: Watch, cause: Callable[[], object]) -> None:
+    """Hints may be lost or throttled, so the cause is repeated, up to ten times."""
+    quieten(watch)
+    for _ in range(10):
+        cause()
+        if watch.wait(0.3):
+            return
+    raise AssertionError("no hint came")
+
+
+EVERY_CALL: dict[str, Callable[[Store], object]] = {
+    "open": lambda store: store.open(),
+    "read_time": lambda store: store.read_time(),
+    "add": lambda store: store.add([new_row()]),
+    "exchange": claim,
+    "heartbeat": lambda store: store.heartbeat("w", b"", 600),
+    "held": lambda store: store.held("w"),
+    "get": lambda store: store.get([new_id()]),
+    "find": find,
+    "tally": counts,
+    "change": lambda store: write(store, "k", b"v"),
+    "trim": lambda store: store.trim("q", FINISHED[0], 1, 0, 1),
+    "read": lambda store: store.read(["k"]),
+    "scan": lambda store: store.scan("k"),
+}
