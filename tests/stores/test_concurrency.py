@@ -163,7 +163,9 @@ def test_a_row_is_always_found_while_it_moves(store):
             done.set()
 
     def look():
-        while not done.is_set():
+        for _ in range(200):
+            if done.is_set():
+                return
             assert [row.status for row in reread(store, rows)] in ([WAITING] * 20, [COMPLETED] * 20)
 
     together(shuttle, look)

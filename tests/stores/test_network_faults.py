@@ -121,7 +121,9 @@ def test_a_repeated_add_does_not_bring_back_rows_that_have_run_and_gone(store, r
     assert ids([add(remote)]) == ids(claim(store))
 
 
-def test_a_change_whose_reply_is_lost_applies_once_and_gives_the_true_answer(store, remote, lose_reply):
+def test_a_change_whose_reply_is_lost_applies_once_and_gives_the_true_answer(
+    store, remote, lose_reply, place
+):
     add_many(store, 2, status=BLOCKED, parked_on="tag")
     added = new_row(queue="next")
     steps = [
@@ -129,12 +131,22 @@ def test_a_change_whose_reply_is_lost_applies_once_and_gives_the_true_answer(sto
         Step({"second": b"not yet"}, [Write("third", b"1")]),
         Step(releases=[Release("tag", 1, new_token())]),
     ]
-    with lose_reply(partial(remote.change, steps), added.id) as outcome:
+    last_request = "COMMIT\0" if place.kind == "postgres" else added.id
+    with lose_reply(partial(remote.change, steps), last_request) as outcome:
         apply(store, *map(drop, wait_for(lambda: claim(store, "next"), 5)))
         write(store, "second", b"not yet")  # judged afresh, the first two answers would now be reversed
     assert outcome.result() == [True, False, True]
     assert store.scan("") == {"first": b"1", "second": b"not yet"}
     assert counts(store) == {WAITING: 1, BLOCKED: 1}
+
+
+def test_a_change_that_is_cut_off_midway_applies_once(store, remote, proxy):
+    added = new_row()
+    swallowed = proxy.swallow_reply(added.id.encode())
+    assert remote.change([Step({"k": None}, [Write("k", b"1")], adds=[added])]) == [True]
+    assert swallowed.wait(10)
+    assert store.scan("") == {"k": b"1"}
+    assert ids(find(store)) == [added.id]
 
 
 def test_an_exchange_whose_reply_is_lost_raises_and_held_shows_the_claim(store, remote, proxy):

@@ -11,6 +11,7 @@ from stoker.stores.rows import BLOCKED, COMPLETED, Release, Step, Want
 from .tools import (
     EVERY_CALL,
     HOUR,
+    MAIN_KINDS,
     SHARED_KINDS,
     STATUSES,
     add,
@@ -65,7 +66,7 @@ def test_another_client_sees_the_same_data(store, connect):
     assert ids([first, add(other), add(store)]) == ids(claim(other))
 
 
-@pytest.mark.parametrize("place", ["sqlite", "redis", "postgres"], indirect=True)
+@pytest.mark.parametrize("place", MAIN_KINDS, indirect=True)
 def test_any_call_sets_the_store_up(connect, place):
     for name, call in EVERY_CALL.items():
         if name != "read_time":

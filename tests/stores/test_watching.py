@@ -18,7 +18,6 @@ from .tools import (
     move,
     new_row,
     new_token,
-    quieten,
     write,
 )
 
@@ -70,11 +69,17 @@ def test_every_watch_hears_of_another_clients_rows(connect, watch):
         assert_hints(second, lambda: add(producer))
 
 
+@hinting
 def test_a_quiet_watch_waits_out_its_time(watch):
-    quieten(watch)
-
     def quiet_time():
         start = time.monotonic()
         return not watch.wait(0.1) and time.monotonic() - start
 
     assert 0.09 <= wait_for(quiet_time, message="a wait without a hint") < 2
+
+
+def test_spurious_hints_do_not_make_an_idle_worker_spin(watch):
+    start = time.monotonic()
+    for _ in range(5):
+        watch.wait(0.02)
+    assert time.monotonic() - start >= 0.03

@@ -154,13 +154,9 @@ def together(*calls: Callable[[], object]) -> list:
         return list(threads.map(run, calls))
 
 
-def quieten(watch: Watch) -> None:
-    wait_for(lambda: not watch.wait(0.03), message="the watch to go quiet")
-
-
 def assert_hints(watch: Watch, cause: Callable[[], object]) -> None:
     """Hints may be lost or throttled, so the cause is repeated, up to ten times."""
-    quieten(watch)
+    wait_for(lambda: not watch.wait(0.03), message="the watch to go quiet")
     for _ in range(10):
         cause()
         if watch.wait(0.3):
