@@ -1,0 +1,102 @@
+"""Turning adds and moves into batches, so that a script spends a few commands on each and not on each row."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.stores.redis import layout
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Move, Row
+
+
+class Entry(Struct, omit_defaults=True):
+    """An index, and the members that a batch has in it."""
+
+    key: str
+    members: list[str] | None = None  # None: the ids themselves
+    seq_at: int | None = None
+
+
+class Batch(Struct, omit_defaults=True):
+    ids: list[str]
+    tokens: list[int] | None = None  # None: the rows are new
+    leaves: list[Entry] | None = None
+    worker: str | None = None  # who stops holding them
+    joins: list[Entry] | None = None
+    lane: str | None = None
+    status: int | None = None
+    states: int | None = None  # an offset in ARGV; None: the rows are dropped
+    bodies: int | None = None
+
+
+class Blobs(list[bytes]):
+    """The bytes that follow a request in ARGV."""
+
+    def put(self, value: bytes) -> int:
+        """Returns the value's index."""
+        return self.put_all([value]) + 1
+
+    def put_all(self, values: list[bytes]) -> int:
+        """Returns the index before that of the first value."""
+        offset = len(self) + 1
+        self.extend(values)
+        return offset
+
+
+def of_adds(rows: Sequence[Row], blobs: Blobs) -> list[Batch]:
+    groups: defaultdict[object, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.queue, row.lane, row.status, row.parked_on].append(replace(row, seq=0) if row.seq else row)
+    batches = []
+    for group in groups.values():
+        batch = Batch([row.id for row in group], bodies=blobs.put_all(layout.pack_bodies(group)))
+        _arrive(batch, group, blobs)
+        batches.append(batch)
+    return batches
+
+
+def of_moves(moves: Sequence[Move], blobs: Blobs) -> list[Batch]:
+    groups: defaultdict[object, list[Move]] = defaultdict(list)
+    for move in moves:
+        old, new = move.old, move.new
+        groups[
+            old.queue, old.lane, old.status, old.worker, old.parked_on,
+            new.lane, new.status, new.parked_on, move.drop,
+        ].append(move)  # fmt: skip
+    return [_of_like_moves(group, blobs) for group in groups.values()]
+
+
+def _of_like_moves(moves: list[Move], blobs: Blobs) -> Batch:
+    first, olds = moves[0], [move.old for move in moves]
+    was = first.old.status
+    # Promotion changes no token, so the row may be in the indexes of either status.
+    statuses = (WAITING, DELAYED) if was in (WAITING, DELAYED) else (was,)
+    leaves = [entry for status in statuses for entry in _entries(olds, status)]
+    batch = Batch([row.id for row in olds], [row.token for row in olds], leaves)
+    if was == ACTIVE and (first.drop or first.new.status != ACTIVE):
+        batch.worker = first.old.worker
+    if not first.drop:
+        _arrive(batch, [move.new for move in moves], blobs)
+    return batch
+
+
+def _arrive(batch: Batch, rows: list[Row], blobs: Blobs) -> None:
+    first = rows[0]
+    batch.lane, batch.status = layout.lane_name(first.queue, first.lane), first.status
+    batch.joins = _entries(rows, first.status)
+    batch.states = blobs.put_all(layout.pack_states(rows))
+
+
+def _entries(rows: list[Row], status: int) -> list[Entry]:
+    lane = layout.lane_name(rows[0].queue, rows[0].lane)
+    entries = [Entry(layout.index_key("id", status, lane))]
+    for field in layout.INDEXED[status]:
+        key = layout.index_key(field, status, lane)
+        entries.append(Entry(key, layout.members(field, rows), layout.SEQ_AT.get(field)))
+    if status == BLOCKED:
+        key = f"parked:{rows[0].parked_on}"
+        entries.append(Entry(key, layout.members("parked", rows), layout.SEQ_AT["parked"]))
+    return entries

@@ -1,0 +1,177 @@
+"""How a row is spelt in the keys that `lua/common.lua` maps. All of it is part of the stored format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec import DecodeError, Struct, msgpack
+
+from stoker.errors import StoreUnavailable
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FINISHED, WAITING, Position, Row
+
+FORMAT: Final = 1
+ID_LENGTH: Final = 26
+SEPARATOR: Final = "\x1f"
+# The orders in which each status is indexed, besides that of its ids.
+INDEXED: Final[dict[int, tuple[str, ...]]] = {
+    WAITING: ("place",),
+    DELAYED: ("place", "run_at"),
+    BLOCKED: ("place",),
+    ACTIVE: (),
+    **dict.fromkeys(FINISHED, ("finished_at",)),
+}
+# Where seq starts in a member, for the script that gives new rows theirs.
+SEQ_AT: Final = {"place": 8, "parked": 8, "run_at": 16 + ID_LENGTH + 1 + 8}
+_ZERO: Final = 1 << 63
+_TOP_PRIORITY: Final = (1 << 31) - 1
+
+
+class State(Struct, array_like=True, gc=False):
+    """All of a row but its id and body. Lua finds the token at byte 1, so 15 fields is the most.
+
+    A claim or a release does not decode a state. It puts the first four fields in front, which makes
+    the old one `under`; the next move writes a flat one again.
+    """
+
+    token: int
+    status: int
+    holder: str  # the worker, or the tag that it is parked on
+    started_at: int
+    under: State | None
+    queue: str = ""
+    lane: str = ""
+    priority: int = 0
+    run_at: int = 0
+    attempt: int = 0
+    progress: int = 0
+    finished_at: int = 0
+    result: bytes = b""
+    notes: bytes = b""
+    seq: int = 0
+
+
+encode: Final = msgpack.Encoder().encode
+_decode_state: Final = msgpack.Decoder(State).decode
+_decode_body: Final = msgpack.Decoder(tuple[str, bytes, bytes]).decode
+
+
+def pack_bodies(rows: Sequence[Row]) -> list[bytes]:
+    return [encode((row.name, row.payload, row.options)) for row in rows]
+
+
+def pack_states(rows: Sequence[Row]) -> list[bytes]:
+    return [
+        encode((
+            row.token, row.status, row.worker or row.parked_on, row.started_at, None, row.queue, row.lane,
+            row.priority, row.run_at, row.attempt, row.progress, row.finished_at, row.result, row.notes,
+            row.seq,
+        ))
+        for row in rows
+    ]  # fmt: skip
+
+
+def overlay(token: int, status: int, worker: str = "", started_at: int = 0) -> bytes:
+    """What to put in front of a packed state to claim or release its row."""
+    return encode((token, status, worker, started_at, None))[:-1]
+
+
+def unpack_state(packed: bytes) -> State:
+    try:
+        return _flatten(_decode_state(packed))
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise StoreUnavailable(f"the state of a job in Redis is damaged: {error}.") from error
+
+
+def _flatten(top: State) -> State:
+    if top.under is None:
+        return top
+    state = _flatten(top.under)
+    state.token, state.status, state.holder = top.token, top.status, top.holder
+    if top.status == ACTIVE:
+        state.started_at = top.started_at
+        state.attempt += 1
+    return state
+
+
+def unpack_rows(
+    ids: Sequence[str],
+    bodies: Sequence[bytes | None],
+    states: Sequence[bytes | None],
+    now: int,
+    on_top: bytes = b"",
+) -> list[Row]:
+    """The rows that have a state, with an overlay on top if one is given."""
+    rows = []
+    last = None
+    for id, body, packed in zip(ids, bodies, states, strict=True):
+        if packed is None:
+            continue
+        if packed != last:  # rows that were added together mostly have the same
+            last, state = packed, unpack_state(on_top + packed)
+            status = WAITING if state.status == DELAYED and state.run_at <= now else state.status
+            worker, parked_on = (state.holder, "") if status == ACTIVE else ("", state.holder)
+        try:
+            name, payload, options = _decode_body(body or b"")
+        except (DecodeError, UnicodeDecodeError):
+            name, payload, options = "", body or b"", b""
+        rows.append(Row(
+            id, state.queue, name, payload, state.priority, options, state.run_at, status, state.lane,
+            state.token, state.attempt, state.progress, state.started_at, state.finished_at, worker,
+            parked_on, state.result, state.notes, state.seq,
+        ))  # fmt: skip
+    return rows
+
+
+def lane_name(queue: str, lane: str) -> str:
+    return queue + SEPARATOR + lane
+
+
+def lanes_of(queue: str) -> tuple[str, str]:
+    """The bounds of a queue's lanes in the index of lanes."""
+    return f"[{queue}{SEPARATOR}", f"({queue}{chr(ord(SEPARATOR) + 1)}"
+
+
+def index_key(field: str, status: int, lane: str) -> str:
+    return f"{field}:{status}:{lane}"
+
+
+def sortable(number: int) -> str:
+    """Any 64-bit number as text that sorts as it does."""
+    return (number + _ZERO).to_bytes(8).hex()
+
+
+def due_bound(now: int) -> str:
+    return "(" + sortable(now + 1)
+
+
+def time_of(member: bytes) -> int:
+    return int(member[:16], 16) - _ZERO
+
+
+def _rank(priority: int, seq: int) -> str:
+    return ((_TOP_PRIORITY - priority) << 48 | seq).to_bytes(10).hex()
+
+
+def sort_text(field: str, position: Position) -> str:
+    """A position as text that sorts as it does. The members of that order's index start with it."""
+    id: str = position[-1]
+    if field == "id":
+        return id
+    if field == "place":
+        return _rank(-position[0], position[1]) + id
+    return sortable(position[0]) + id
+
+
+def members(field: str, rows: Sequence[Row]) -> list[str]:
+    if field == "finished_at":
+        return [sortable(row.finished_at) + row.id for row in rows]
+    if field == "run_at":
+        return [f"{sortable(row.run_at)}{row.id} {_rank(row.priority, row.seq)}" for row in rows]
+    places = [_rank(row.priority, row.seq) + row.id for row in rows]
+    if field == "place":
+        return places
+    return [
+        place + sortable(row.run_at) + lane_name(row.queue, row.lane)
+        for place, row in zip(places, rows, strict=True)
+    ]

@@ -1,0 +1,30 @@
+"""The Lua scripts, each put together from its flags, the shared files that it needs, and its own."""
+
+from __future__ import annotations
+
+import hashlib
+from importlib.resources import files
+
+
+class Script:
+    def __init__(self, flags: str, *parts: str) -> None:
+        folder = files(__package__) / "lua"
+        texts = [(folder / f"{part}.lua").read_bytes() for part in ("common", *parts)]
+        self.text = b"\n".join([f"#!lua flags={flags}".encode(), *texts])
+        self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
+
+
+# A full server refuses ADD before it starts. The others must still run, or it could never drain.
+ADD = Script("", "records", "rows", "promotion", "change")
+CHANGE = Script("allow-oom", "records", "rows", "promotion", "change")
+EXCHANGE = Script("allow-oom", "records", "rows", "promotion", "exchange")
+HEARTBEAT = Script("allow-oom", "records", "heartbeat")
+HELLO = Script("allow-oom", "hello")
+TRIM = Script("allow-oom", "trim")
+PROMOTE = Script("allow-oom", "promotion", "promote")
+COUNT = Script("allow-oom", "count")
+PAGES = Script("no-writes", "pages")
+GET = Script("no-writes", "get")
+HELD = Script("no-writes", "held")
+READ = Script("no-writes", "records", "read")
+SCAN = Script("no-writes", "records", "scan")

@@ -1,0 +1,268 @@
+"""The store's operations, each one script over whole batches."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from stoker.stores.clock import SECOND
+from stoker.stores.contract import Settings, Store, Watch
+from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat
+from stoker.stores.redis import batches, layout, scripts
+from stoker.stores.redis.batches import Blobs
+from stoker.stores.redis.link import Link, translate
+from stoker.stores.redis.primary import Primary
+from stoker.stores.redis.queries import PROMOTIONS, Query
+from stoker.stores.redis.scripts import Script
+from stoker.stores.redis.target import parse_target
+from stoker.stores.redis.watch import RedisWatch
+from stoker.stores.rows import (
+    ACTIVE,
+    DELAYED,
+    WORKER_RECORDS,
+    Claim,
+    Exchanged,
+    Filter,
+    GroupField,
+    Move,
+    Order,
+    Position,
+    Row,
+    Step,
+    SumField,
+    Tally,
+)
+
+_RECEIPT_LIFE = str(round(RECEIPT_LIFE))
+_SWEEP = 2000
+_SCAN_PAGE = 250
+_MANY = 1 << 31  # Lua would hand a much larger count to Redis as a float
+
+
+class RedisStore(Store):
+    """A script that writes checks everything first. If anything is stale it writes nothing and says
+    what, and we send it again without that part. So the usual call needs no decision per row."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._prefix = f"{{{settings.namespace}}}:"
+        self._primary = Primary(parse_target(settings.url, settings.driver_options), self.label, self._prefix)
+        self._pool = Pool(
+            self.label, settings.pool_size, settings.timeout, self._connect, partial(translate, self.label)
+        )
+
+    def add(self, rows: Sequence[Row]) -> None:
+        deadline = self._deadline()
+        while rows:
+            blobs = Blobs()
+            refusal = self._run_once(scripts.ADD, {"batches": batches.of_adds(rows, blobs)}, blobs, deadline)
+            if not refusal:
+                return
+            rows = _without(rows, _ids(refusal[0]))
+
+    def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
+        deadline, now = self._deadline(), self.clock.now()
+        overlay = layout.overlay(claim.token, ACTIVE, claim.worker, now) if claim else b""
+        stale: list[str] = []
+        while True:
+            blobs = Blobs()
+            request: dict[str, Any] = {"batches": batches.of_moves(moves, blobs)}
+            if claim:
+                request |= _claim_request(claim, now, blobs.put(overlay))
+            refused, taken, soonest = self._run(scripts.EXCHANGE, request, blobs, deadline, repeat=False)
+            if not refused:
+                break
+            ids = _ids(refused)
+            stale += [move.old.id for move in moves if move.old.id in ids]
+            moves = [move for move in moves if move.old.id not in ids]
+        claimed: list[Row] = []
+        for joined_ids, bodies, states in taken:
+            claimed += layout.unpack_rows(joined_ids.decode().split(), bodies, states, now, overlay)
+        return Exchanged(claimed, stale, layout.time_of(min(soonest)) if soonest and not claimed else 0)
+
+    def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
+        deadline, now = self._deadline(lease / 3), self.clock.now()
+        request = {
+            "records": WORKER_RECORDS,
+            "worker": worker,
+            "now": now,
+            "expires_at": now + round(lease * SECOND),
+            "sweep": _SWEEP,
+        }
+        return sorted(_ids(self._run(scripts.HEARTBEAT, request, [info], deadline)))
+
+    def held(self, worker: str) -> dict[str, int]:
+        ids, states = self._run(scripts.HELD, {"worker": worker})
+        return {id.decode(): layout.unpack_state(state).token for id, state in zip(ids, states, strict=True)}
+
+    def watch(self, queues: Sequence[str]) -> Watch:
+        channels = [f"{self._prefix}hints", *{f"{self._prefix}hints:{queue}" for queue in queues}]
+        return RedisWatch(self._primary.connect, channels, self.settings.timeout)
+
+    def get(self, ids: Sequence[str]) -> dict[str, Row]:
+        deadline, now = self._deadline(), self.clock.now()
+        bodies, states = self._run(scripts.GET, {"ids": list(ids)}, (), deadline)
+        return {row.id: row for row in layout.unpack_rows(ids, bodies, states, now)}
+
+    def find(
+        self, where: Filter, order: Order, after: Position | None = None, first: int = 100
+    ) -> Iterator[list[Row]]:
+        yield from Query(self._run, self.get, where, self.clock.now()).find(order, after, first)
+
+    def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
+        return Query(self._run, self.get, where, self.clock.now()).tally(by, sums)
+
+    def change(self, steps: Sequence[Step]) -> list[bool]:
+        deadline, now = self._deadline(), self.clock.now()
+        left = dict(enumerate(steps))
+        while left:
+            blobs = Blobs()
+            refusal = self._run_once(scripts.CHANGE, _change_request(left, now, blobs), blobs, deadline)
+            if not refusal:
+                break
+            stale, unmet = _ids(refusal[0]), set(refusal[1])
+            left = {
+                number: replace(step, adds=_without(step.adds, stale))
+                for number, step in left.items()
+                if number not in unmet and not any(move.old.id in stale for move in step.moves)
+            }
+        return [number in left for number in range(len(steps))]
+
+    def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
+        request = {
+            "range": layout.lanes_of(queue),
+            "status": status,
+            "before": "(" + layout.sortable(before),
+            "keep": keep,
+            "limit": limit,
+        }
+        return int(self._run(scripts.TRIM, request))
+
+    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        deadline, now = self._deadline(), self.clock.now()
+        values = self._run(scripts.READ, {"keys": list(keys), "now": now}, (), deadline)
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+
+    def scan(self, prefix: str) -> dict[str, bytes]:
+        request = {"prefix": prefix, "start": "[" + prefix, "limit": _SCAN_PAGE, "now": self.clock.now()}
+        found: dict[str, bytes] = {}
+        while True:
+            keys, values = self._run(scripts.SCAN, request)
+            found |= {
+                key.decode(): value for key, value in zip(keys, values, strict=True) if value is not None
+            }
+            if len(keys) < _SCAN_PAGE:
+                return found
+            request["start"] = "(" + keys[-1].decode()
+
+    def read_time(self) -> tuple[int, float]:
+        def work(link: Link, seat: Seat[Link]) -> tuple[int, float]:
+            started = time.monotonic()
+            seconds, microseconds = link.ask(seat.deadline, "TIME")
+            return int(seconds) * SECOND + int(microseconds), time.monotonic() - started
+
+        return self._pool.call(work)
+
+    def open(self) -> list[str]:
+        self.read_time()
+        return list(self._primary.warnings)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _connect(self, seat: Seat[Link]) -> Link:
+        link = self._primary.connect(seat.deadline)
+        try:
+            request = layout.encode({"format": layout.FORMAT, "create": self.settings.create})
+            self.check_format(link.run(seat.deadline, scripts.HELLO, self._prefix, request), layout.FORMAT)
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def _deadline(self, within: float = float("inf")) -> float:
+        return time.monotonic() + min(within, self.settings.timeout)
+
+    def _run(
+        self,
+        script: Script,
+        request: dict[str, Any],
+        blobs: Sequence[bytes] = (),
+        deadline: float | None = None,
+        *,
+        repeat: bool = True,
+    ) -> Any:
+        packed = layout.encode(request)
+
+        def work(link: Link, seat: Seat[Link]) -> Any:
+            if not repeat:
+                link.check_idle()
+            return link.run(seat.deadline, script, self._prefix, packed, *blobs)
+
+        return self._pool.call(work, repeat=repeat, timeout=deadline and _time_left(deadline))
+
+    def _run_once(self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float) -> Any:
+        """Run a script that keeps a receipt, and so gives a repeat the answer of the first try."""
+        packed = layout.encode(request)
+
+        def work(link: Link, seat: Seat[Link]) -> Any:
+            receipt = (seat.sender, seat.number, _RECEIPT_LIFE)
+            return link.run(seat.deadline, script, self._prefix, packed, *blobs, *receipt)
+
+        return self._pool.call(work, timeout=_time_left(deadline))
+
+
+def _time_left(deadline: float) -> float:
+    # Rounded, because an error will quote it.
+    return max(round(deadline - time.monotonic(), 2), 0.01)
+
+
+def _ids(reply: list[bytes]) -> set[str]:
+    return {id.decode() for id in reply}
+
+
+def _without(rows: Sequence[Row], ids: set[str]) -> list[Row]:
+    return [row for row in rows if row.id not in ids]
+
+
+def _claim_request(claim: Claim, now: int, overlay: int) -> dict[str, Any]:
+    limit = min(claim.limit, _MANY)
+    return {
+        "lanes": [layout.lane_name(want.queue, want.lane) for want in claim.wants],
+        "unless": [want.unless for want in claim.wants],
+        "worker": claim.worker,
+        "overlay": overlay,
+        "limit": limit,
+        "max_bytes": claim.max_bytes,
+        "promotions": max(PROMOTIONS, limit),
+        "now": now,
+        "due": layout.due_bound(now),
+    }
+
+
+def _change_request(steps: dict[int, Step], now: int, blobs: Blobs) -> dict[str, Any]:
+    moves = [move for step in steps.values() for move in step.moves]
+    adds = [row for step in steps.values() for row in step.adds]
+    writes = [write for step in steps.values() for write in step.writes]
+    return {
+        "now": now,
+        "due": layout.due_bound(now),
+        "expect": [
+            (number, key, value is not None and blobs.put(value))
+            for number, step in steps.items()
+            for key, value in step.expect.items()
+        ],
+        "batches": batches.of_moves(moves, blobs) + batches.of_adds(adds, blobs),
+        "writes": [(w.key, blobs.put(w.value), w.expires_at) for w in writes if w.value is not None],
+        "deletes": [write.key for write in writes if write.value is None] or None,
+        "releases": [
+            (each.parked_on, min(each.count, _MANY), blobs.put(layout.overlay(each.token, DELAYED)))
+            for step in steps.values()
+            for each in step.releases
+            if each.count > 0
+        ],
+    }
