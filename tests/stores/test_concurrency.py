@@ -3,6 +3,7 @@
 import multiprocessing
 import secrets
 import threading
+import time
 from functools import partial
 
 import pytest
@@ -20,6 +21,7 @@ from stoker.stores.rows import (
 )
 
 from .tools import (
+    MAIN_KINDS,
     SHARED_KINDS,
     add,
     add_many,
@@ -175,6 +177,28 @@ def test_more_threads_than_connections(connect):
     store = connect(pool_size=2)
     rows = together(*[partial(add, store)] * 12)
     assert ids(find(store)) == sorted(ids(rows))
+
+
+@pytest.mark.parametrize("place", ["memory", *MAIN_KINDS], indirect=True)
+def test_a_busy_thread_does_not_keep_the_only_connection_from_another(connect):
+    store = connect(pool_size=1)
+    rows = add_many(store, 20)
+    busy, done = threading.Event(), threading.Event()
+
+    def read_until_done():
+        deadline = time.monotonic() + 3
+        while not done.is_set() and time.monotonic() < deadline:
+            reread(store, rows)
+            busy.set()
+        return done.is_set()
+
+    def add_some():
+        busy.wait(10)
+        for _ in range(10):
+            add(store)
+        done.set()
+
+    assert together(read_until_done, add_some)[0], "the writer was starved"
 
 
 def run_forked(count, work, meanwhile=lambda: None):

@@ -121,23 +121,37 @@ def test_a_repeated_add_does_not_bring_back_rows_that_have_run_and_gone(store, r
     assert ids([add(remote)]) == ids(claim(store))
 
 
-def test_a_change_whose_reply_is_lost_applies_once_and_gives_the_true_answer(
-    store, remote, lose_reply, place
-):
+def last_request(place, added):
+    """Text in the request that makes a change final."""
+    return "COMMIT\0" if place.kind == "postgres" else added.id
+
+
+def test_a_change_whose_reply_is_lost_applies_once(store, remote, lose_reply, place):
     add_many(store, 2, status=BLOCKED, parked_on="tag")
     added = new_row(queue="next")
     steps = [
-        Step({"first": None}, [Write("first", b"1")], adds=[added]),
-        Step({"second": b"not yet"}, [Write("third", b"1")]),
+        Step({"k": None}, [Write("k", b"1")], adds=[added]),
         Step(releases=[Release("tag", 1, new_token())]),
     ]
-    last_request = "COMMIT\0" if place.kind == "postgres" else added.id
-    with lose_reply(partial(remote.change, steps), last_request) as outcome:
+    with lose_reply(partial(remote.change, steps), last_request(place, added)) as outcome:
         apply(store, *map(drop, wait_for(lambda: claim(store, "next"), 5)))
-        write(store, "second", b"not yet")  # judged afresh, the first two answers would now be reversed
-    assert outcome.result() == [True, False, True]
-    assert store.scan("") == {"first": b"1", "second": b"not yet"}
+    assert outcome.result() == [True, True]
+    assert store.scan("") == {"k": b"1"}
     assert counts(store) == {WAITING: 1, BLOCKED: 1}
+
+
+def test_after_a_lost_reply_a_change_says_truly_which_steps_applied(store, remote, lose_reply, place):
+    added = new_row()
+    steps = [
+        Step({"a": None}, [Write("a", b"")], adds=[added]),
+        Step({"guard": b"later"}, [Write("b", b"")]),
+        Step({"guard": b"never"}, [Write("c", b"")]),
+    ]
+    with lose_reply(partial(remote.change, steps), last_request(place, added)) as outcome:
+        write(store, "guard", b"later")
+    answer = outcome.result()
+    assert answer in ([True, False, False], [True, True, False])
+    assert answer == [key in store.scan("") for key in "abc"]
 
 
 def test_a_change_that_is_cut_off_midway_applies_once(store, remote, proxy):
@@ -241,10 +255,10 @@ def test_a_wrong_password_is_refused_and_not_shown(connect, place):
 
 def test_a_watch_reconnects_by_itself(store, remote, proxy):
     with closing(remote.watch(["q"])) as watch:
-        assert_hints(watch, lambda: add(store))
+        assert_hints(store, watch, lambda: add(store))
         proxy.reset()
-        assert_hints(watch, lambda: add(store))
-        assert_hints(watch, lambda: add(store))  # reconnecting may itself have counted as the last one
+        assert_hints(store, watch, lambda: add(store))
+        assert_hints(store, watch, lambda: add(store))  # reconnecting may itself have counted as the last one
 
 
 def test_a_watch_without_a_server_neither_raises_nor_spins_nor_hangs(connect, place, proxy, dead_port):

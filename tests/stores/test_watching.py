@@ -36,10 +36,10 @@ def watch(store):
 
 @hinting
 def test_new_rows_give_a_hint(store, watch):
-    assert_hints(watch, lambda: add(store))
-    assert_hints(watch, lambda: add(store, queue="other", lane="aside"))
-    assert_hints(watch, lambda: add(store, status=DELAYED, run_at=store.clock.now() + HOUR))
-    assert_hints(watch, lambda: store.change([Step(adds=[new_row()])]))
+    assert_hints(store, watch, lambda: add(store))
+    assert_hints(store, watch, lambda: add(store, queue="other", lane="aside"))
+    assert_hints(store, watch, lambda: add(store, status=DELAYED, run_at=store.clock.now() + HOUR))
+    assert_hints(store, watch, lambda: store.change([Step(adds=[new_row()])]))
 
 
 @hinting
@@ -47,10 +47,10 @@ def test_rows_that_come_back_give_a_hint(store, watch):
     add_many(store, 60)
     held = claim(store)
     add_many(store, 20, status=BLOCKED, parked_on="tag")
-    assert_hints(watch, lambda: apply(store, move(store, held.pop(), WAITING)))
-    assert_hints(watch, lambda: apply(store, move(store, held.pop(), DELAYED)))
-    assert_hints(watch, lambda: store.change([Step(moves=[move(store, held.pop(), WAITING)])]))
-    assert_hints(watch, lambda: store.change([Step(releases=[Release("tag", 1, new_token())])]))
+    assert_hints(store, watch, lambda: apply(store, move(store, held.pop(), WAITING)))
+    assert_hints(store, watch, lambda: apply(store, move(store, held.pop(), DELAYED)))
+    assert_hints(store, watch, lambda: store.change([Step(moves=[move(store, held.pop(), WAITING)])]))
+    assert_hints(store, watch, lambda: store.change([Step(releases=[Release("tag", 1, new_token())])]))
 
 
 @hinting
@@ -58,15 +58,15 @@ def test_a_deleted_record_gives_a_hint(store, watch):
     keys = [f"paused:{number}" for number in range(20)]
     for key in keys:
         write(store, key, b"")
-    assert_hints(watch, lambda: write(store, keys.pop(), None))
+    assert_hints(store, watch, lambda: write(store, keys.pop(), None))
 
 
 @pytest.mark.parametrize("place", ["sqlite", "redis", "cluster", "postgres"], indirect=True)
-def test_every_watch_hears_of_another_clients_rows(connect, watch):
+def test_every_watch_hears_of_another_clients_rows(store, connect, watch):
     producer = connect()
     with closing(connect().watch(["q"])) as second:
-        assert_hints(watch, lambda: add(producer))
-        assert_hints(second, lambda: add(producer))
+        assert_hints(store, watch, lambda: add(producer))
+        assert_hints(store, second, lambda: add(producer))
 
 
 @hinting

@@ -154,10 +154,11 @@ def together(*calls: Callable[[], object]) -> list:
         return list(threads.map(run, calls))
 
 
-def assert_hints(watch: Watch, cause: Callable[[], object]) -> None:
+def assert_hints(store: Store, watch: Watch, cause: Callable[[], object]) -> None:
     """Hints may be lost or throttled, so the cause is repeated, up to ten times."""
-    wait_for(lambda: not watch.wait(0.03), message="the watch to go quiet")
     for _ in range(10):
+        claim(store)  # as an idle worker has: a lane that already holds work needs no hint
+        wait_for(lambda: not watch.wait(0.03), message="the watch to go quiet")
         cause()
         if watch.wait(0.3):
             return
