@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Settings, Store, Watch
 from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat
@@ -44,9 +42,6 @@ _MANY = 1 << 31  # Lua would hand a much larger count to Redis as a float
 
 
 class RedisStore(Store):
-    """A script that writes checks everything first. If anything is stale it writes nothing and says
-    what, and we send it again without that part. So the usual call needs no decision per row."""
-
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._prefix = f"{{{settings.namespace}}}:"
@@ -56,33 +51,22 @@ class RedisStore(Store):
         )
 
     def add(self, rows: Sequence[Row]) -> None:
-        deadline = self._deadline()
-        while rows:
-            blobs = Blobs()
-            refusal = self._run_once(scripts.ADD, {"batches": batches.of_adds(rows, blobs)}, blobs, deadline)
-            if not refusal:
-                return
-            rows = _without(rows, _ids(refusal[0]))
+        blobs = Blobs()
+        self._run_once(scripts.ADD, {"batches": batches.of_adds(rows, blobs)}, blobs)
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
-        deadline, now = self._deadline(), self.clock.now()
-        overlay = layout.overlay(claim.token, ACTIVE, claim.worker, now) if claim else b""
-        stale: list[str] = []
-        while True:
-            blobs = Blobs()
-            request: dict[str, Any] = {"batches": batches.of_moves(moves, blobs)}
-            if claim:
-                request |= _claim_request(claim, now, blobs.put(overlay))
-            refused, taken, soonest = self._run(scripts.EXCHANGE, request, blobs, deadline, repeat=False)
-            if not refused:
-                break
-            ids = _ids(refused)
-            stale += [move.old.id for move in moves if move.old.id in ids]
-            moves = [move for move in moves if move.old.id not in ids]
+        deadline, now, blobs = self._deadline(), self.clock.now(), Blobs()
+        request: dict[str, Any] = {"batches": batches.of_moves(moves, blobs)}
+        if claim:
+            overlay = layout.overlay(claim.token, ACTIVE, claim.worker, now)
+            request |= _claim_request(claim, now, blobs.put(overlay))
+        stale, taken, soonest = self._run(scripts.EXCHANGE, request, blobs, deadline, repeat=False)
         claimed: list[Row] = []
-        for joined_ids, bodies, states in taken:
-            claimed += layout.unpack_rows(joined_ids.decode().split(), bodies, states, now, overlay)
-        return Exchanged(claimed, stale, layout.time_of(min(soonest)) if soonest and not claimed else 0)
+        for ids, bodies, states in taken:
+            claimed += layout.unpack_rows(ids.decode().split(), bodies, states, now, overlay)
+        return Exchanged(
+            claimed, _texts(stale), layout.time_of(min(soonest)) if soonest and not claimed else 0
+        )
 
     def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
         deadline, now = self._deadline(lease / 3), self.clock.now()
@@ -93,7 +77,7 @@ class RedisStore(Store):
             "expires_at": now + round(lease * SECOND),
             "sweep": _SWEEP,
         }
-        return sorted(_ids(self._run(scripts.HEARTBEAT, request, [info], deadline)))
+        return _texts(self._run(scripts.HEARTBEAT, request, [info], deadline))
 
     def held(self, worker: str) -> dict[str, int]:
         ids, states = self._run(scripts.HELD, {"worker": worker})
@@ -117,20 +101,15 @@ class RedisStore(Store):
         return Query(self._run, self.get, where, self.clock.now()).tally(by, sums)
 
     def change(self, steps: Sequence[Step]) -> list[bool]:
-        deadline, now = self._deadline(), self.clock.now()
-        left = dict(enumerate(steps))
-        while left:
-            blobs = Blobs()
-            refusal = self._run_once(scripts.CHANGE, _change_request(left, now, blobs), blobs, deadline)
-            if not refusal:
-                break
-            stale, unmet = _ids(refusal[0]), set(refusal[1])
-            left = {
-                number: replace(step, adds=_without(step.adds, stale))
-                for number, step in left.items()
-                if number not in unmet and not any(move.old.id in stale for move in step.moves)
-            }
-        return [number in left for number in range(len(steps))]
+        deadline, now, blobs = self._deadline(), self.clock.now(), Blobs()
+        moves = batches.of_moves([move for step in steps for move in step.moves], blobs)
+        request = {
+            "batches": moves + batches.of_adds([row for step in steps for row in step.adds], blobs),
+            "steps": [_step_request(step, blobs) for step in steps],
+            "now": now,
+            "due": layout.due_bound(now),
+        }
+        return [bool(applied) for applied in self._run_once(scripts.CHANGE, request, blobs, deadline)]
 
     def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
         request = {
@@ -203,9 +182,11 @@ class RedisStore(Store):
                 link.check_idle()
             return link.run(seat.deadline, script, self._prefix, packed, *blobs)
 
-        return self._pool.call(work, repeat=repeat, timeout=deadline and _time_left(deadline))
+        return self._pool.call(work, repeat=repeat, timeout=_time_left(deadline))
 
-    def _run_once(self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float) -> Any:
+    def _run_once(
+        self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float | None = None
+    ) -> Any:
         """Run a script that keeps a receipt, and so gives a repeat the answer of the first try."""
         packed = layout.encode(request)
 
@@ -216,17 +197,13 @@ class RedisStore(Store):
         return self._pool.call(work, timeout=_time_left(deadline))
 
 
-def _time_left(deadline: float) -> float:
-    # Rounded, because an error will quote it.
-    return max(round(deadline - time.monotonic(), 2), 0.01)
+def _time_left(deadline: float | None) -> float | None:
+    """Reading the clock can take part of a call's time. Rounded, because an error will quote it."""
+    return deadline and max(round(deadline - time.monotonic(), 2), 0.01)
 
 
-def _ids(reply: list[bytes]) -> set[str]:
-    return {id.decode() for id in reply}
-
-
-def _without(rows: Sequence[Row], ids: set[str]) -> list[Row]:
-    return [row for row in rows if row.id not in ids]
+def _texts(reply: list[bytes]) -> list[str]:
+    return sorted([text.decode() for text in reply])
 
 
 def _claim_request(claim: Claim, now: int, overlay: int) -> dict[str, Any]:
@@ -244,24 +221,15 @@ def _claim_request(claim: Claim, now: int, overlay: int) -> dict[str, Any]:
     }
 
 
-def _change_request(steps: dict[int, Step], now: int, blobs: Blobs) -> dict[str, Any]:
-    moves = [move for step in steps.values() for move in step.moves]
-    adds = [row for step in steps.values() for row in step.adds]
-    writes = [write for step in steps.values() for write in step.writes]
+def _step_request(step: Step, blobs: Blobs) -> dict[str, Any]:
+    # False stands for no value, since a Lua table cannot hold nil.
     return {
-        "now": now,
-        "due": layout.due_bound(now),
-        "expect": [
-            (number, key, value is not None and blobs.put(value))
-            for number, step in steps.items()
-            for key, value in step.expect.items()
-        ],
-        "batches": batches.of_moves(moves, blobs) + batches.of_adds(adds, blobs),
-        "writes": [(w.key, blobs.put(w.value), w.expires_at) for w in writes if w.value is not None],
-        "deletes": [write.key for write in writes if write.value is None] or None,
+        "moved": [move.old.id for move in step.moves],
+        "added": [row.id for row in step.adds],
+        "expect": {key: value is not None and blobs.put(value) for key, value in step.expect.items()},
+        "writes": [(w.key, w.value is not None and blobs.put(w.value), w.expires_at) for w in step.writes],
         "releases": [
             (each.parked_on, min(each.count, _MANY), blobs.put(layout.overlay(each.token, DELAYED)))
-            for step in steps.values()
             for each in step.releases
             if each.count > 0
         ],

@@ -1,5 +1,5 @@
--- Apply a whole request exactly once, or none of it. Returns nothing, or what stood in the way:
--- the stale ids, and the steps whose records were not as expected.
+-- Apply the steps whose conditions hold, exactly once, and return 1 or 0 for each. The rows of all steps
+-- come in shared batches, and a plain add is batches without steps. ARGV ends with the receipt.
 
 local function release(tag, count, overlay)
   local parked, lanes = call('ZPOPMIN', prefix .. 'parked:' .. tag, count), {}
@@ -20,16 +20,19 @@ local function release(tag, count, overlay)
   end
 end
 
-local function unmet_steps()
-  local unmet = {}
-  for _, expected in ipairs(request.expect or {}) do
-    local step, key, value = unpack(expected)
-    if read_records({ key })[1] ~= (value and ARGV[value]) then unmet[#unmet + 1] = step end
+local function holds(step, stale)
+  for _, id in ipairs(step.moved) do
+    if stale[id] then return false end
   end
-  return unmet
+  for key, value in pairs(step.expect) do
+    if read_records({ key })[1] ~= (value and ARGV[value]) then return false end
+  end
+  return true
 end
 
-local receipt, number = prefix .. 'receipt:' .. ARGV[#ARGV - 2], tonumber(ARGV[#ARGV - 1])
+local sender, number, life = unpack(ARGV, #ARGV - 2)
+local receipt = prefix .. 'receipt:' .. sender
+number = tonumber(number)
 local last = call('GET', receipt)
 if last then
   local last_number, answer = cmsgpack.unpack(last)
@@ -37,16 +40,27 @@ if last then
   if number <= last_number then return answer end
 end
 
-local stale, unmet = stale_ids(request.batches), unmet_steps()
-local answer = #stale + #unmet > 0 and { stale, unmet } or {}
-call('SET', receipt, cmsgpack.pack(number, answer), 'EX', ARGV[#ARGV])
-if #answer > 0 then return answer end
-
-apply(request.batches)
-for _, write in ipairs(request.writes or {}) do write_record(write[1], ARGV[write[2]], write[3]) end
-if request.deletes then
-  delete_records(request.deletes)
-  hint()
+local skip, answer, steps = stale_ids(request.batches), {}, {}
+for i, step in ipairs(request.steps or {}) do
+  if holds(step, skip) then
+    answer[i], steps[#steps + 1] = 1, step
+  else
+    answer[i] = 0
+    for _, id in ipairs(step.moved) do skip[id] = true end
+    for _, id in ipairs(step.added) do skip[id] = true end
+  end
 end
-for _, each in ipairs(request.releases or {}) do release(each[1], each[2], ARGV[each[3]]) end
+call('SET', receipt, cmsgpack.pack(number, answer), 'EX', life)
+
+apply(request.batches, skip)
+local has_deleted = false
+for _, step in ipairs(steps) do
+  for _, write in ipairs(step.writes) do
+    local key, value, expires_at = unpack(write)
+    if value then write_record(key, ARGV[value], expires_at) else delete_records({ key }) end
+    has_deleted = has_deleted or not value
+  end
+  for _, each in ipairs(step.releases) do release(each[1], each[2], ARGV[each[3]]) end
+end
+if has_deleted then hint() end
 return answer

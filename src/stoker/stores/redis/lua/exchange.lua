@@ -1,9 +1,9 @@
--- Apply every move and then claim, or do nothing if a move is stale. Returns the stale ids; the ids,
--- bodies and former states taken from each lane; and the first delayed member of the lanes that gave none.
+-- Apply the moves that are not stale, then claim. Returns the stale ids; the ids, bodies and former
+-- states taken from each lane; and the first delayed member of each lane that gave none.
 
-local stale = stale_ids(request.batches)
-if #stale > 0 then return { stale, {}, {} } end
-apply(request.batches)
+local skip, stale = stale_ids(request.batches), {}
+for id in pairs(skip) do stale[#stale + 1] = id end
+apply(request.batches, skip)
 
 local room, bytes_left, promotions = request.limit, request.max_bytes, request.promotions
 local PEEK = 50 -- bodies read at a time, since their sizes are not known beforehand
@@ -61,4 +61,4 @@ for i, lane in ipairs(request.lanes or {}) do
   end
 end
 if #taken > 0 then call('SADD', prefix .. 'holders', request.worker) end
-return { {}, taken, soonest }
+return { stale, taken, soonest }

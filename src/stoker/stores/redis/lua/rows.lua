@@ -5,7 +5,7 @@ local function hint(lane)
   redis.pcall('PUBLISH', prefix .. (lane and 'hints:' .. string.match(lane, '^[^\31]*') or 'hints'), '')
 end
 
--- The ids whose token is not the one expected. A batch of new rows has none, and expects no row.
+-- The set of ids whose token is not the one expected. A batch of new rows expects no row at all.
 local function stale_ids(batches)
   local stale = {}
   for _, batch in ipairs(batches) do
@@ -17,10 +17,28 @@ local function stale_ids(batches)
       if state ~= last then
         last, token = state, state and select(2, cmsgpack.unpack_one(state, 1)) or nil
       end
-      if token ~= tokens[i] then stale[#stale + 1] = ids[i] end
+      if token ~= tokens[i] then stale[ids[i]] = true end
     end
   end
   return stale
+end
+
+-- Take the rows in `skip` out of a batch, and out of every list that runs parallel to its ids.
+local function strike_out(batch, skip)
+  local kept, count = {}, #batch.ids
+  for i, id in ipairs(batch.ids) do
+    if not skip[id] then kept[#kept + 1] = i end
+  end
+  local function close_gaps(list, offset)
+    for i = 1, count do list[offset + i] = kept[i] and list[offset + kept[i]] end
+  end
+  close_gaps(batch.ids, 0)
+  for _, entries in pairs({ batch.leaves, batch.joins }) do
+    for _, entry in ipairs(entries) do
+      if entry.members then close_gaps(entry.members, 0) end
+    end
+  end
+  for _, offset in pairs({ batch.states, batch.bodies }) do close_gaps(ARGV, offset) end
 end
 
 local function set_all(key, ids, values, offset)
@@ -61,16 +79,18 @@ local function join(batch)
   local soonest = status == DELAYED and first_of(index('run_at', DELAYED, lane))
   for _, entry in ipairs(batch.joins) do insert_all(prefix .. entry.key, entry.members or batch.ids) end
   if was_empty then call('ZADD', LANES, '0', lane) end
-  -- Otherwise no worker that is asleep would do anything differently.
-  if status == WAITING and was_empty
-    or status == DELAYED and soonest ~= first_of(index('run_at', DELAYED, lane)) then
+  if status == WAITING then
+    -- While rows wait no worker should be asleep, so a rare hint is enough for one that missed the first.
+    if was_empty or call('SET', prefix .. 'hinted:' .. lane, '', 'NX', 'EX', '1') then hint(lane) end
+  elseif status == DELAYED and soonest ~= first_of(index('run_at', DELAYED, lane)) then
     hint(lane)
   end
 end
 
-local function apply(batches)
+local function apply(batches, skip)
   local seq
   for _, batch in ipairs(batches) do
+    if next(skip) then strike_out(batch, skip) end
     if batch.bodies then
       seq = seq or call('INCR', prefix .. 'seq')
       fill_in_seq(batch, seq)
@@ -78,12 +98,12 @@ local function apply(batches)
     else
       leave(batch)
     end
-    if batch.states then
-      set_all(STATES, batch.ids, ARGV, batch.states)
-      join(batch)
-    else
+    if not batch.states then
       send_all('HDEL', STATES, batch.ids)
       send_all('HDEL', BODIES, batch.ids)
+    elseif #batch.ids > 0 then
+      set_all(STATES, batch.ids, ARGV, batch.states)
+      join(batch)
     end
   end
 end
