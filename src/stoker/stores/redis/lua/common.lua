@@ -16,7 +16,6 @@
 --   record-keys            index   key
 --   expiries               zset    key, scored by when the record expires
 --   receipt:SENDER         string  msgpack of a sender's last call number and answer; expires
---   hinted:LANE            string  holds back hints; expires
 --   hints, hints:QUEUE     channels, for deleted records and for a queue's new work
 --
 -- An index is a sorted set whose scores are all 0, so it is ordered as text and no number is rounded.

@@ -79,10 +79,9 @@ local function join(batch)
   local soonest = status == DELAYED and first_of(index('run_at', DELAYED, lane))
   for _, entry in ipairs(batch.joins) do insert_all(prefix .. entry.key, entry.members or batch.ids) end
   if was_empty then call('ZADD', LANES, '0', lane) end
-  if status == WAITING then
-    -- While rows wait no worker should be asleep, so a rare hint is enough for one that missed the first.
-    if was_empty or call('SET', prefix .. 'hinted:' .. lane, '', 'NX', 'EX', '1') then hint(lane) end
-  elseif status == DELAYED and soonest ~= first_of(index('run_at', DELAYED, lane)) then
+  -- Otherwise no worker that is asleep would do anything differently.
+  if status == WAITING and was_empty
+    or status == DELAYED and soonest ~= first_of(index('run_at', DELAYED, lane)) then
     hint(lane)
   end
 end
