@@ -30,9 +30,7 @@ class Environment:
 
     @property
     def client(self) -> list[str]:
-        script = (
-            ["benchmarks/runtime/client.mjs"] if self.system.node else ["-m", "benchmarks.runtime.client"]
-        )
+        script = ["benchmarks/runtime/client.mjs"] if self.system.node else ["-m", "benchmarks.runtime.client"]
         return [self.interpreter, *script, self.system.adapter]
 
     @property

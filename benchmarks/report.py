@@ -26,8 +26,7 @@ def number(figure: str, value: float | None) -> str:
 
 def _sections(results: Results) -> Iterator[list[str]]:
     versions = [
-        [name, version, SYSTEMS[name].settings if name in SYSTEMS else ""]
-        for name, version in results.versions.items()
+        [name, version, SYSTEMS[name].settings if name in SYSTEMS else ""] for name, version in results.versions.items()
     ]
     yield [results.machine, *_table(versions, left=3)]
     for store in results.rounds:
@@ -59,8 +58,7 @@ def _verdict(verdict: Verdict) -> list[str]:
         f"{verdict.rival} {target.on or ''}",
         f"{target.ratio:g}x" + (f", aim {target.aim:g}x" if target.aim else ""),
         f"{verdict.ratio:.2f}x",
-        ("met" if verdict.met else "MISSED")
-        + (f" (without {', '.join(verdict.absent)})" if verdict.absent else ""),
+        ("met" if verdict.met else "MISSED") + (f" (without {', '.join(verdict.absent)})" if verdict.absent else ""),
     ]
 
 

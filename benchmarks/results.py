@@ -11,9 +11,7 @@ class Results:
     machine: str
     backlogs: dict[str, int]  # by system
     versions: dict[str, str] = field(default_factory=dict)  # by system or store
-    rounds: dict[str, dict[str, dict[str, list[float]]]] = field(
-        default_factory=dict
-    )  # store, system, figure
+    rounds: dict[str, dict[str, dict[str, list[float]]]] = field(default_factory=dict)  # store, system, figure
     problems: list[str] = field(default_factory=list)
 
     def add(self, store: str, system: str, figures: Figures) -> None:

@@ -6,9 +6,7 @@ from benchmarks.runtime.setting import MEASURE, PAYLOAD, URL
 from stoker import App, Keep
 
 KEEPS_RECORDS = MEASURE != "drain-nothing"
-CONCURRENCY = {"drain-def": [], "drain-isolated": ["--concurrency", "2"]}.get(
-    MEASURE, ["--concurrency", "100"]
-)
+CONCURRENCY = {"drain-def": [], "drain-isolated": ["--concurrency", "2"]}.get(MEASURE, ["--concurrency", "100"])
 WORKER = ["-m", "stoker", "worker", f"{__name__}:app", "--log-level", "warning", *CONCURRENCY]
 
 app = App(URL) if KEEPS_RECORDS else App(URL, keep_completed=Keep.NOTHING)

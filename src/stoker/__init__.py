@@ -1,0 +1,63 @@
+"""Durable background jobs for Python."""
+
+from stoker.app import App
+from stoker.engine.formats import RunError
+from stoker.engine.records import WorkerInfo
+from stoker.errors import (
+    ConfigError,
+    Fatal,
+    InvalidArguments,
+    JobFailed,
+    JobTimeout,
+    LeaseLost,
+    NotFound,
+    PartlyStored,
+    ProcessDied,
+    Retry,
+    StokerError,
+    StoreUnavailable,
+    TooLarge,
+    Unsupported,
+)
+from stoker.job import Job, Status
+from stoker.jobs import Page
+from stoker.options import Backoff, Keep
+from stoker.plugins import Outgoing, Plugin
+from stoker.producer import Prepared
+from stoker.queue import Queue
+from stoker.running import RunningJob, current_job
+from stoker.stores.urls import url
+from stoker.task import Task
+
+__all__ = [
+    "App",
+    "Backoff",
+    "ConfigError",
+    "Fatal",
+    "InvalidArguments",
+    "Job",
+    "JobFailed",
+    "JobTimeout",
+    "Keep",
+    "LeaseLost",
+    "NotFound",
+    "Outgoing",
+    "Page",
+    "PartlyStored",
+    "Plugin",
+    "Prepared",
+    "ProcessDied",
+    "Queue",
+    "Retry",
+    "RunError",
+    "RunningJob",
+    "Status",
+    "StokerError",
+    "StoreUnavailable",
+    "Task",
+    "TooLarge",
+    "Unsupported",
+    "WorkerInfo",
+    "current_job",
+    "url",
+]

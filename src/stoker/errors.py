@@ -20,6 +20,9 @@ class ConfigError(StokerError, ValueError):
 class InvalidArguments(StokerError, ValueError):
     """A value cannot be accepted, or could not reach the other side unchanged."""
 
+    # Set when it is about the running job's own arguments or result, which no retry can mend.
+    is_fatal = False
+
 
 class TooLarge(InvalidArguments):
     """A value or a batch is past a stated limit."""
@@ -55,6 +58,14 @@ class JobFailed(StokerError):
     def __init__(self, message: str, job: Job[Any]) -> None:
         super().__init__(message)
         self.job = job
+
+
+class JobTimeout(StokerError, TimeoutError):
+    """Recorded for a run that was stopped by its timeout."""
+
+
+class ProcessDied(StokerError):
+    """Recorded for a run whose process or worker ended under it."""
 
 
 class Fatal(Exception):

@@ -89,9 +89,7 @@ class Model:
         self.move(step.moves)
         self.add(step.adds)
         for release in step.releases:
-            for row in [row for row in self._by_place() if row.parked_on == release.parked_on][
-                : release.count
-            ]:
+            for row in [row for row in self._by_place() if row.parked_on == release.parked_on][: release.count]:
                 self._rows[row.id] = replace(row, status=DELAYED, parked_on="", token=release.token)
         return True
 

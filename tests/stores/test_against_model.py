@@ -189,10 +189,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
     def change(self, expect, writes, moves, adds, releases):
         step = Step(
             expect,
-            [
-                Write(key, value, 0 if life is None else self.time_in(life))
-                for key, (value, life) in writes.items()
-            ],
+            [Write(key, value, 0 if life is None else self.time_in(life)) for key, (value, life) in writes.items()],
             self.make_moves(moves),
             self.make_rows(adds),
             [Release(tag, count, new_token()) for tag, count in releases.items()],

@@ -49,9 +49,7 @@ def test_claimers_never_share_a_row(store):
     def drain(worker):
         taken, batch = [], []
         while True:
-            exchanged = store.exchange(
-                [move(store, row, COMPLETED) for row in batch], claim_of(worker=worker, limit=7)
-            )
+            exchanged = store.exchange([move(store, row, COMPLETED) for row in batch], claim_of(worker=worker, limit=7))
             assert exchanged.stale == []
             if not (batch := exchanged.claimed):
                 return taken

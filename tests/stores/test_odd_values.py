@@ -79,9 +79,7 @@ def test_any_bytes_survive_a_rows_whole_life(store):
     for status in (WAITING, COMPLETED):
         claimed = claim(store)
         assert opaque(claimed) == opaque(rows)
-        rows = apply(
-            store, *[move(store, row, status, result=row.payload, notes=row.payload) for row in claimed]
-        )
+        rows = apply(store, *[move(store, row, status, result=row.payload, notes=row.payload) for row in claimed])
         assert opaque(reread(store, rows)) == [(value,) * 4 for value in values]
 
 

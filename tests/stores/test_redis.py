@@ -276,9 +276,7 @@ def test_a_newer_format_is_refused(store, place, raw):
 
 
 @on_redis
-@pytest.mark.parametrize(
-    "damage", [b"\xc1junk", b"\x93\xa4ta", b"\x93\xa1\xff\xc4\x00\xc4\x00", b"\x01", b""]
-)
+@pytest.mark.parametrize("damage", [b"\xc1junk", b"\x93\xa4ta", b"\x93\xa1\xff\xc4\x00\xc4\x00", b"\x01", b""])
 def test_a_damaged_body_harms_no_other_row_and_can_be_moved(store, place, raw, damage):
     rows = add_many(store, 4, priority=7)
     for row in rows[:2]:

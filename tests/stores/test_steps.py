@@ -69,9 +69,7 @@ def test_a_step_applies_whole_or_not_at_all(store):
 
     assert store.change([step]) == [True]
     released = replace(parked, status=WAITING, parked_on="", token=5)
-    assert without_seq(find(store)) == without_seq(
-        [step.moves[0].new, step.moves[2].new, released, *step.adds]
-    )
+    assert without_seq(find(store)) == without_seq([step.moves[0].new, step.moves[2].new, released, *step.adds])
     assert store.scan("") == {"kept": b"new", "new": b"new"}
 
 
@@ -128,9 +126,7 @@ def test_a_release_takes_the_first_rows_in_order_of_place_across_queues(store):
     for index in range(len(rows)):
         assert reread(store, rows[index:]) == rows[index:]
         token = release(store, 1)
-        assert reread(store, [rows[index]]) == [
-            replace(rows[index], status=WAITING, parked_on="", token=token)
-        ]
+        assert reread(store, [rows[index]]) == [replace(rows[index], status=WAITING, parked_on="", token=token)]
     release(store, 10)
     assert reread(store, [elsewhere]) == [elsewhere]
     assert ids(claim(store, "q", "z", Want("a", "aside"))) == ids([first, late, lowest, second, third])

@@ -22,9 +22,7 @@ from .tools import (
 )
 
 # PgBouncer's transaction mode cannot carry LISTEN, so workers behind it rely on polling.
-hinting = pytest.mark.parametrize(
-    "place", ["sqlite", "memory", "redis", "cluster", "postgres"], indirect=True
-)
+hinting = pytest.mark.parametrize("place", ["sqlite", "memory", "redis", "cluster", "postgres"], indirect=True)
 
 
 @pytest.fixture

@@ -185,9 +185,7 @@ class _End(asyncio.Protocol):
         if self.is_open:
             with contextlib.suppress(OSError):
                 linger = struct.pack("ii", 1, 0)  # closing without lingering sends RST, not FIN
-                self.transport.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, linger
-                )
+                self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             self.transport.abort()
 
     def connection_made(self, transport: asyncio.Transport) -> None:

@@ -42,9 +42,7 @@ def resolve_url(url: str) -> str:
     scheme = scheme.lower()
     if not separator or scheme not in _KINDS:
         known = ", ".join(f"{name}://" for name in _KINDS)
-        raise ConfigError(
-            f"{hide_password(url)!r} is not a store's URL. It should start with one of {known}."
-        )
+        raise ConfigError(f"{hide_password(url)!r} is not a store's URL. It should start with one of {known}.")
     if scheme == "memory" and rest:
         raise ConfigError(f"{hide_password(url)!r}: nothing may follow memory://.")
     if scheme != "sqlite":

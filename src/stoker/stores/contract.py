@@ -95,7 +95,10 @@ class Store(ABC):
 
     @abstractmethod
     def watch(self, queues: Sequence[str]) -> Watch:
-        """Listen for rows of these queues becoming waiting or delayed, and for deleted records."""
+        """Listen for rows of these queues becoming waiting or delayed, and for deleted records.
+
+        There need be no hint for a lane that had waiting rows already, so claim until it is empty.
+        """
 
     # Looking and managing.
 
@@ -104,9 +107,7 @@ class Store(ABC):
         """The rows that exist, by id."""
 
     @abstractmethod
-    def find(
-        self, where: Filter, order: Order, after: Position | None = None, first: int = 100
-    ) -> Iterator[list[Row]]:
+    def find(self, where: Filter, order: Order, after: Position | None = None, first: int = 100) -> Iterator[list[Row]]:
         """Matching rows beyond a position, in order, in batches read as they are asked for.
 
         The first batch aims at `first` rows, and `next_batch_size` gives the rest. A batch may be

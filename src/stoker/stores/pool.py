@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import queue
 import secrets
+import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
@@ -81,34 +83,52 @@ class Pool(Generic[C]):
         self._inherited += self._seats
         self._seats = [Seat() for _ in range(self._size)]
         self._idle = list(self._seats)
-        self._tickets: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in self._seats:
-            self._tickets.put(None)
+        self._waiting: deque[queue.SimpleQueue[Seat[C]]] = deque()
+        self._lock = threading.Lock()
 
-    def call(
-        self, work: Callable[[C, Seat[C]], T], *, repeat: bool = True, timeout: float | None = None
-    ) -> T:
+    def _take(self, wait: float) -> Seat[C] | None:
+        with self._lock:
+            if self._idle:
+                return self._idle.pop()
+            self._waiting.append(handover := queue.SimpleQueue[Seat[C]]())
+        seat = None
+        try:
+            seat = handover.get(timeout=wait)
+        except queue.Empty:
+            pass
+        finally:
+            if seat is None:
+                with self._lock, suppress(ValueError):
+                    self._waiting.remove(handover)
+                if not handover.empty():
+                    self.give_back([handover.get()])
+        return seat
+
+    def give_back(self, seats: list[Seat[C]]) -> None:
+        # Straight to the longest waiter, or a thread that calls in a loop would always get there first.
+        with self._lock:
+            for seat in seats:
+                if self._waiting:
+                    self._waiting.popleft().put(seat)
+                else:
+                    self._idle.append(seat)
+
+    def call(self, work: Callable[[C, Seat[C]], T], *, repeat: bool = True, timeout: float | None = None) -> T:
         """Run `work` on a connection, trying again until the time is up.
 
         With `repeat=False` it is not tried again once it may have been applied.
         """
         timeout = min(timeout or self._timeout, self._timeout)
         deadline = time.monotonic() + timeout
-        tickets, idle = self._tickets, self._idle
-        try:
-            tickets.get(timeout=timeout)
-        except queue.Empty:
-            raise StoreUnavailable(
-                f"no answer from {self._label} within {timeout:g} s: every connection is busy."
-            ) from None
-        seat = idle.pop()
+        seat = self._take(timeout)
+        if seat is None:
+            raise StoreUnavailable(f"no answer from {self._label} within {timeout:g} s: every connection is busy.")
         seat.deadline = deadline
         seat.number += 1
         try:
             return self._persist(work, seat, repeat, timeout)
         finally:
-            idle.append(seat)
-            tickets.put(None)
+            self.give_back([seat])
 
     def _persist(self, work: Callable[[C, Seat[C]], T], seat: Seat[C], repeat: bool, timeout: float) -> T:
         pause, in_doubt = 0.0, False
@@ -150,19 +170,11 @@ class Pool(Generic[C]):
 
     def take_all(self, wait: float) -> list[Seat[C]]:
         """Take every seat that comes free in time out of use, and hang it up."""
-        taken = []
-        with suppress(queue.Empty):
-            for _ in range(self._size):
-                self._tickets.get(timeout=wait)
-                taken.append(self._idle.pop())
-        for seat in taken:
+        taken: list[Seat[C]] = []
+        while len(taken) < self._size and (seat := self._take(wait)):
             seat.hang_up()
+            taken.append(seat)
         return taken
-
-    def give_back(self, seats: list[Seat[C]]) -> None:
-        for seat in seats:
-            self._idle.append(seat)
-            self._tickets.put(None)
 
 
 _pools: weakref.WeakSet[Pool[Any]] = weakref.WeakSet()

@@ -6,7 +6,7 @@ Text never holds a control character, so a store may join texts with one.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, Literal
 
 from msgspec import Struct
@@ -64,7 +64,8 @@ class Move(Struct, gc=False):
     """Replace a row, provided that it still exists and its token is still `old.token`.
 
     `old` is the row as the store gave it. A move may lead from any status to any other, except that
-    only a claim makes a row ACTIVE or changes whose it is. One call holds at most one move per row.
+    only a claim makes a row ACTIVE or changes whose it is. A move that changes anything but the progress
+    changes the token too. One call holds at most one move per row.
     """
 
     old: Row
@@ -182,3 +183,15 @@ class Tally(Struct):
     group: tuple[Any, ...]
     count: int
     sums: tuple[int, ...] = ()
+
+
+def tally_rows(batches: Iterable[Sequence[Row]], by: Sequence[GroupField], sums: Sequence[SumField]) -> list[Tally]:
+    """Tally by reading every row, for what a store cannot count by itself."""
+    totals: dict[tuple[Any, ...], list[int]] = {}
+    for rows in batches:
+        for row in rows:
+            total = totals.setdefault(tuple([getattr(row, field) for field in by]), [0] * (1 + len(sums)))
+            total[0] += 1
+            for place, field in enumerate(sums, 1):
+                total[place] += getattr(row, field)
+    return [Tally(group, count, tuple(rest)) for group, (count, *rest) in totals.items()]

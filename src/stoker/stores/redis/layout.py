@@ -172,6 +172,5 @@ def members(field: str, rows: Sequence[Row]) -> list[str]:
     if field == "place":
         return places
     return [
-        place + sortable(row.run_at) + lane_name(row.queue, row.lane)
-        for place, row in zip(places, rows, strict=True)
+        place + sortable(row.run_at) + lane_name(row.queue, row.lane) for place, row in zip(places, rows, strict=True)
     ]

@@ -55,9 +55,7 @@ class Primary:
                 f"{self._label} has the maxmemory-policy {policy}, which drops jobs when memory runs "
                 "short. Set it to noeviction."
             )
-        at_risk = (
-            f"{self._label} has no append-only persistence, so a restart loses jobs. Set appendonly yes."
-        )
+        at_risk = f"{self._label} has no append-only persistence, so a restart loses jobs. Set appendonly yes."
         self.warnings = [at_risk] if info.get("aof_enabled") == "0" else []
 
     def _locate(self, deadline: float) -> Address:
@@ -98,9 +96,7 @@ class Primary:
                 return shard[0]
         raise Transient("no node serves the namespace's slot")
 
-    def _ask(
-        self, guide: Address, options: dict[str, Any], deadline: float, question: tuple[str, ...]
-    ) -> Any:
+    def _ask(self, guide: Address, options: dict[str, Any], deadline: float, question: tuple[str, ...]) -> Any:
         with closing(Link(guide, self._target.tls, options, deadline)) as link:
             try:
                 return link.ask(deadline, *question)

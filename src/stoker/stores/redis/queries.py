@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from stoker.stores.rows import (
     Row,
     SumField,
     Tally,
+    tally_rows,
 )
 
 PROMOTIONS = 5000
@@ -69,18 +71,12 @@ class Query:
         return self._fetch(heapq.merge(*sources, reverse=order.descending), order, first)
 
     def tally(self, by: Sequence[GroupField], sums: Sequence[SumField]) -> list[Tally]:
-        totals: dict[tuple[Any, ...], list[int]] = {}
         if sums or self._where.names is not None or not {"queue", "lane", "status"}.issuperset(by):
-            for rows in self.find(Order(), None, 100):
-                for row in rows:
-                    total = totals.setdefault(tuple([getattr(row, f) for f in by]), [0] * (1 + len(sums)))
-                    total[0] += 1
-                    for i, field in enumerate(sums, 1):
-                        total[i] += getattr(row, field)
-        else:
-            for values, count in self._counts():
-                totals.setdefault(tuple([values[field] for field in by]), [0])[0] += count
-        return [Tally(group, count, tuple(rest)) for group, (count, *rest) in totals.items()]
+            return tally_rows(self.find(Order(), None, 100), by, sums)
+        totals: Counter[tuple[Any, ...]] = Counter()
+        for values, count in self._counts():
+            totals[tuple([values[field] for field in by])] += count
+        return [Tally(group, count) for group, count in totals.items()]
 
     def _counts(self) -> Iterator[tuple[dict[str, Any], int]]:
         lanes = self._lanes()
@@ -116,9 +112,7 @@ class Query:
             pass
         return bool(names)
 
-    def _sources(
-        self, lanes: list[_Lane], order: Order, beyond: str | None, first: int
-    ) -> list[Iterator[str]]:
+    def _sources(self, lanes: list[_Lane], order: Order, beyond: str | None, first: int) -> list[Iterator[str]]:
         """The sort texts of all candidates, in runs that are each in order."""
         # Read together, or a row could slip from one to the other by promotion and be missed.
         pending = [status for status in self._statuses if status in (WAITING, DELAYED)]
@@ -132,9 +126,7 @@ class Query:
                 if order.field == "id":
                     indexed.append(by_id)
                 elif all(order.field in layout.INDEXED[status] for status in statuses):
-                    indexed.append(
-                        _Walk([layout.index_key(order.field, s, lane.name) for s in statuses], "-", "+")
-                    )
+                    indexed.append(_Walk([layout.index_key(order.field, s, lane.name) for s in statuses], "-", "+"))
                 elif order.field == "finished_at":
                     unfinished.append(by_id)
                 else:
@@ -144,9 +136,7 @@ class Query:
         sources.append(self._sorted(unindexed, order, beyond))
         return sources
 
-    def _unfinished(
-        self, walks: list[_Walk], descending: bool, beyond: str | None, first: int
-    ) -> Iterator[str]:
+    def _unfinished(self, walks: list[_Walk], descending: bool, beyond: str | None, first: int) -> Iterator[str]:
         """Rows whose `finished_at` is 0, and so is ordered by id."""
         zero = layout.sortable(0)
         if beyond is not None and not beyond.startswith(zero) and (beyond > zero) != descending:
@@ -163,9 +153,7 @@ class Query:
             texts = [text for text in texts if (text < beyond if order.descending else text > beyond)]
         return iter(sorted(texts, reverse=order.descending))
 
-    def _start(
-        self, walks: list[_Walk], descending: bool, beyond: str | None, first: int
-    ) -> list[Iterator[str]]:
+    def _start(self, walks: list[_Walk], descending: bool, beyond: str | None, first: int) -> list[Iterator[str]]:
         """Read the first page of many walks at a time, and the rest of each when it is reached."""
         for walk in walks:
             walk.size = max(min(first, _PAGE) // len(walks), 4)
@@ -187,9 +175,7 @@ class Query:
     def _pages(self, walks: list[_Walk], descending: bool) -> list[list[str]]:
         answer = self._run(scripts.PAGES, {"walks": walks, "descending": descending})
         pages = [[line.partition(" ")[0] for line in text.decode().split("\n") if line] for text in answer]
-        return [
-            sorted(page, reverse=descending)[: walk.size] for walk, page in zip(walks, pages, strict=True)
-        ]
+        return [sorted(page, reverse=descending)[: walk.size] for walk, page in zip(walks, pages, strict=True)]
 
     def _fetch(self, texts: Iterator[str], order: Order, size: int) -> Iterator[list[Row]]:
         # A row that changed after its index was read may be in two, or no longer belong where it was.

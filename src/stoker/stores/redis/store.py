@@ -64,9 +64,7 @@ class RedisStore(Store):
         claimed: list[Row] = []
         for ids, bodies, states in taken:
             claimed += layout.unpack_rows(ids.decode().split(), bodies, states, now, overlay)
-        return Exchanged(
-            claimed, _texts(stale), layout.time_of(min(soonest)) if soonest and not claimed else 0
-        )
+        return Exchanged(claimed, _texts(stale), layout.time_of(min(soonest)) if soonest and not claimed else 0)
 
     def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
         deadline, now = self._deadline(lease / 3), self.clock.now()
@@ -92,9 +90,7 @@ class RedisStore(Store):
         bodies, states = self._run(scripts.GET, {"ids": list(ids)}, (), deadline)
         return {row.id: row for row in layout.unpack_rows(ids, bodies, states, now)}
 
-    def find(
-        self, where: Filter, order: Order, after: Position | None = None, first: int = 100
-    ) -> Iterator[list[Row]]:
+    def find(self, where: Filter, order: Order, after: Position | None = None, first: int = 100) -> Iterator[list[Row]]:
         yield from Query(self._run, self.get, where, self.clock.now()).find(order, after, first)
 
     def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
@@ -131,9 +127,7 @@ class RedisStore(Store):
         found: dict[str, bytes] = {}
         while True:
             keys, values = self._run(scripts.SCAN, request)
-            found |= {
-                key.decode(): value for key, value in zip(keys, values, strict=True) if value is not None
-            }
+            found |= {key.decode(): value for key, value in zip(keys, values, strict=True) if value is not None}
             if len(keys) < _SCAN_PAGE:
                 return found
             request["start"] = "(" + keys[-1].decode()
@@ -184,9 +178,7 @@ class RedisStore(Store):
 
         return self._pool.call(work, repeat=repeat, timeout=_time_left(deadline))
 
-    def _run_once(
-        self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float | None = None
-    ) -> Any:
+    def _run_once(self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float | None = None) -> Any:
         """Run a script that keeps a receipt, and so gives a repeat the answer of the first try."""
         packed = layout.encode(request)
 

@@ -17,9 +17,7 @@ _NUMBERED_MARK = re.compile(r"\$\d+")
 
 
 def _is(value: object, module: str, *classes: str) -> bool:
-    return module in sys.modules and isinstance(
-        value, tuple(getattr(sys.modules[module], c) for c in classes)
-    )
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], c) for c in classes))
 
 
 def _refuse(connection: object, accepted: str) -> Unsupported:
@@ -95,9 +93,7 @@ def _asyncpg(connection: Any) -> Caller:
 def _run_on_sqlalchemy(given: object, statement: str, params: Sequence[object]) -> Any:
     connection = _sqlalchemy_connection(given)
     if connection.dialect.name != "postgresql":
-        raise Unsupported(
-            f"A connection to {connection.dialect.name} cannot hold a job that is kept in PostgreSQL."
-        )
+        raise Unsupported(f"A connection to {connection.dialect.name} cannot hold a job that is kept in PostgreSQL.")
     _require_transaction(not connection.connection.dbapi_connection.autocommit)
     if connection.dialect.paramstyle != "numeric_dollar":
         statement = _with_percent_marks(statement)

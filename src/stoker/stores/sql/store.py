@@ -112,9 +112,7 @@ class SqlStore(Store, Generic[S]):
         return self.writing(beat, timeout=lease / 3)
 
     def held(self, worker: str) -> dict[str, int]:
-        return dict(
-            self._select(f"SELECT id, token FROM {{jobs}} WHERE status = {ACTIVE} AND worker = ?", worker)
-        )
+        return dict(self._select(f"SELECT id, token FROM {{jobs}} WHERE status = {ACTIVE} AND worker = ?", worker))
 
     def get(self, ids: Sequence[str]) -> dict[str, Row]:
         now = self.clock.now()
@@ -127,9 +125,7 @@ class SqlStore(Store, Generic[S]):
         )
         return {row.id: row for row in load_rows(found, now)}
 
-    def find(
-        self, where: Filter, order: Order, after: Position | None = None, first: int = 100
-    ) -> Iterator[list[Row]]:
+    def find(self, where: Filter, order: Order, after: Position | None = None, first: int = 100) -> Iterator[list[Row]]:
         now = self.clock.now()
         shelves = search.shelves(where, now)
         if not shelves:
@@ -213,9 +209,7 @@ class SqlStore(Store, Generic[S]):
 
     def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
         shelf = f"FROM {{history}} WHERE status = {int(status)} AND queue = ?"
-        if not self._select(
-            f"SELECT 1 {shelf} AND finished_at < ? ORDER BY finished_at LIMIT 1", queue, before
-        ):
+        if not self._select(f"SELECT 1 {shelf} AND finished_at < ? ORDER BY finished_at LIMIT 1", queue, before):
             return 0
         newest_to_go = self._select(
             f"SELECT finished_at, id {shelf} ORDER BY finished_at DESC, id DESC LIMIT 1 OFFSET ?", queue, keep
@@ -226,18 +220,14 @@ class SqlStore(Store, Generic[S]):
             f"DELETE FROM {{history}} WHERE id IN (SELECT id {shelf} AND finished_at < ? "
             f"AND (finished_at, id) <= (?, ?) ORDER BY finished_at, id LIMIT ? {self.skip_locked}) RETURNING 1"
         )
-        return len(
-            self.writing(lambda session: session.run(deleting, queue, before, *newest_to_go[0], limit))
-        )
+        return len(self.writing(lambda session: session.run(deleting, queue, before, *newest_to_go[0], limit)))
 
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
         now = self.clock.now()
         return self.reading(lambda session: self._read(session, list(keys), now))
 
     def _read(self, session: S, keys: list[str], now: int) -> dict[str, bytes]:
-        return dict(
-            session.run(f"SELECT key, value FROM {{records}} WHERE key {self.among} AND {EXISTS}", keys, now)
-        )
+        return dict(session.run(f"SELECT key, value FROM {{records}} WHERE key {self.among} AND {EXISTS}", keys, now))
 
     def scan(self, prefix: str) -> dict[str, bytes]:
         selecting = f"SELECT key, value FROM {{records}} WHERE key >= ? AND key <= ? AND {EXISTS}"
@@ -248,7 +238,7 @@ class SqlStore(Store, Generic[S]):
 
 
 def requeues(moves: Sequence[Move]) -> bool:
-    return any([move.new.status <= DELAYED and not move.drop for move in moves])
+    return any(move.new.status <= DELAYED and not move.drop for move in moves)
 
 
 def _makes_work(step: Step) -> bool:

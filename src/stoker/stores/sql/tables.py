@@ -36,9 +36,7 @@ class Route(NamedTuple):
     target: str | None
 
 
-ROUTES = [
-    Route(source, target) for source in ("{jobs}", "{history}") for target in ("{jobs}", "{history}", None)
-]
+ROUTES = [Route(source, target) for source in ("{jobs}", "{history}") for target in ("{jobs}", "{history}", None)]
 
 
 def route_number(move: Move) -> int:

@@ -6,7 +6,6 @@ import itertools
 import math
 import re
 import struct
-import threading
 import time
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
@@ -23,6 +22,7 @@ from stoker.stores.rows import Move, Row, Write
 from stoker.stores.sql import tables
 from stoker.stores.sql.postgres import statements
 from stoker.stores.sql.store import Session
+from stoker.threads import on_thread
 
 T = TypeVar("T")
 
@@ -45,11 +45,8 @@ def moved_columns(moves: Sequence[Move]) -> list[list[Any]]:
     # Sorted, so that two batches that share rows lock them in the same order.
     moves = sorted(moves, key=attrgetter("old.id"))
     new = [move.new for move in moves]
-    guards = [
-        list(map(tables.route_number, moves)),
-        [row.id for row in new],
-        [move.old.token for move in moves],
-    ]
+    guards: list[list[Any]] = [list(map(tables.route_number, moves)), [row.id for row in new]]
+    guards.append([move.old.token for move in moves])
     return guards + [list(map(column, new)) for column in _MOVABLE]
 
 
@@ -95,27 +92,20 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
 
 def _connect(url: str, options: Mapping[str, Any], timeout: float) -> _Connection:
+    settings: dict[str, Any] = {"fallback_application_name": "stoker", "connect_timeout": math.ceil(timeout)}
+    settings |= {**options, "autocommit": True, "prepare_threshold": 0, "client_encoding": "utf8"}
     # On a thread, because libpq's own limit is two seconds at the least, and per address.
-    connecting: Future[_Connection] = Future()
-
-    def connect() -> None:
-        try:
-            settings = {
-                "fallback_application_name": "stoker",
-                "connect_timeout": math.ceil(timeout),
-                **options,
-            }
-            fixed = {"autocommit": True, "prepare_threshold": 0, "client_encoding": "utf8"}
-            connecting.set_result(_Connection.connect(url, **(settings | fixed)))
-        except Exception as error:
-            connecting.set_exception(error)
-
-    threading.Thread(target=connect, name="stoker-connect", daemon=True).start()
+    connecting = on_thread("connect", lambda: _Connection.connect(url, **settings))
     try:
         return connecting.result(timeout)
     except TimeoutError:
-        connecting.add_done_callback(lambda late: late.exception() or late.result().close())
+        connecting.add_done_callback(_close_latecomer)
         raise Transient("the server is silent") from None
+
+
+def _close_latecomer(connecting: Future[_Connection]) -> None:
+    if connecting.exception() is None:
+        connecting.result().close()
 
 
 class PostgresSession(Session):

@@ -60,14 +60,10 @@ LOCATE = """
     SELECT pg_backend_pid(), pg_is_in_recovery(), (
         SELECT relnamespace::regnamespace::text FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)
     )"""
-UNSAFE_SETTINGS = (
-    "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
-)
+UNSAFE_SETTINGS = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
 
 # A stopped client that reads no reply would otherwise keep its statement, and its locks, for ever.
-SESSION_SETTINGS = (
-    "SET tcp_user_timeout = 10000; SET default_transaction_isolation = 'read committed'; SET jit = off"
-)
+SESSION_SETTINGS = "SET tcp_user_timeout = 10000; SET default_transaction_isolation = 'read committed'; SET jit = off"
 
 _PLANNER_SETTINGS = (
     "enable_seqscan = off",
@@ -87,9 +83,7 @@ def begin(timeout: float) -> str:
         f"idle_in_transaction_session_timeout = {limit}",
         f"statement_timeout = {limit}",
     )
-    return "BEGIN ISOLATION LEVEL READ COMMITTED; " + "; ".join(
-        f"SET LOCAL {setting}" for setting in settings
-    )
+    return "BEGIN ISOLATION LEVEL READ COMMITTED; " + "; ".join(f"SET LOCAL {setting}" for setting in settings)
 
 
 def _parameter(column: str) -> str:

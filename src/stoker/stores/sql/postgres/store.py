@@ -33,9 +33,7 @@ _ROLLED_BACK = ("40001", "40P01", "55P03", "57014")  # a conflict, a deadlock or
 _CONNECTION_LOST = ("08", "57P", "25P03")
 _NAME_CLASH = ("42P07", "42703", "42723", "42710")
 # libpq gives no code for an error while connecting.
-_REFUSED = re.compile(
-    "authentication failed|no password supplied|does not exist|pg_hba.conf|no such (user|database)"
-)
+_REFUSED = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf|no such (user|database)")
 
 
 class _Home(NamedTuple):
@@ -66,11 +64,7 @@ class PostgresStore(SqlStore[PostgresSession]):
             cause = str(error).strip() if "query parameter" in str(error) else str(error).partition(":")[0]
             raise ConfigError(f"{self.label} is not a PostgreSQL URL: {cause}.") from None
         stray = "@" in self.settings.url.partition("?")[0].partition("@")[2]
-        if (
-            stray
-            or not re.fullmatch(r"[\d,]*", str(parts.get("port", "")))
-            or "@" in str(parts.get("dbname"))
-        ):
+        if stray or not re.fullmatch(r"[\d,]*", str(parts.get("port", ""))) or "@" in str(parts.get("dbname")):
             raise ConfigError(
                 f"{self.label} is not a PostgreSQL URL: check its port, and escape any @, / or ? in its "
                 "password, as stoker.url() does."
@@ -85,9 +79,7 @@ class PostgresStore(SqlStore[PostgresSession]):
             session.connection.deadline = seat.deadline
             if not self._has_current_format(session):
                 session.run_script(statements.begin(seat.time_left()))
-                session.run(
-                    "SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"stoker {settings.namespace}".encode())
-                )
+                session.run("SELECT pg_advisory_xact_lock(?)", zlib.crc32(f"stoker {settings.namespace}".encode()))
                 # Another process may have done it while we waited for the lock.
                 if not self._has_current_format(session):
                     session.run_script(self.schema())
@@ -147,9 +139,7 @@ class PostgresStore(SqlStore[PostgresSession]):
 
     def open(self) -> list[str]:
         unsafe = self._select(statements.UNSAFE_SETTINGS)
-        return [
-            f"PostgreSQL runs with {name} off, so a crash of the server can lose jobs." for (name,) in unsafe
-        ]
+        return [f"PostgreSQL runs with {name} off, so a crash of the server can lose jobs." for (name,) in unsafe]
 
     def close(self) -> None:
         self._pool.close()
@@ -204,9 +194,7 @@ class PostgresStore(SqlStore[PostgresSession]):
     def add(self, rows: Sequence[Row]) -> None:
         columns = added_columns(rows)
         self._call(
-            lambda session, seat: session.run(
-                statements.INSERT_ONCE, seat.sender, seat.number, *columns, hot=True
-            )
+            lambda session, seat: session.run(statements.INSERT_ONCE, seat.sender, seat.number, *columns, hot=True)
         )
         self.wake_workers()
 
@@ -246,9 +234,7 @@ class PostgresStore(SqlStore[PostgresSession]):
         with self._as_our_errors():
             caller = postgres_caller(connection)
             if caller.is_async:
-                raise Unsupported(
-                    "This connection is asynchronous: enqueue on it with `await ...aenqueue(...)`."
-                )
+                raise Unsupported("This connection is asynchronous: enqueue on it with `await ...aenqueue(...)`.")
             home = self._home or self._find_home()
             (identity,) = caller.run(render(statements.IDENTITY, ""), [home.jobs_table])
             if identity != home.identity:
@@ -264,9 +250,7 @@ class PostgresStore(SqlStore[PostgresSession]):
             (identity,) = await caller.run(render(statements.IDENTITY, ""), [home.jobs_table])
             if identity != home.identity:
                 home = await asyncio.to_thread(self._confirm_home, identity)
-            await caller.run(
-                render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows)
-            )
+            await caller.run(render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows))
         return None
 
     def _find_home(self) -> _Home:

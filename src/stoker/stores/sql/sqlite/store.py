@@ -43,9 +43,7 @@ class SqliteStore(SqlStore[SqliteSession]):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if sqlite3.sqlite_version_info < (3, 35):
-            raise ConfigError(
-                f"Stoker needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}."
-            )
+            raise ConfigError(f"Stoker needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
         in_memory = settings.url == "memory://"
         self._path = "" if in_memory else os.path.realpath(unquote(settings.url.removeprefix("sqlite:///")))
         self._bells = Bells(f"{self._path}-bells" if self._path else None)
@@ -62,17 +60,13 @@ class SqliteStore(SqlStore[SqliteSession]):
 
     def _open_file(self) -> sqlite3.Connection:
         if self._path and not self.settings.create and not os.path.exists(self._path):
-            raise ConfigError(
-                f"There is no database at {self._path}. Check the URL and the folder you are in."
-            )
+            raise ConfigError(f"There is no database at {self._path}. Check the URL and the folder you are in.")
         # We wait for locks ourselves: SQLite's own sleeps are so long that a busy worker starves the rest.
         options: dict[str, Any] = {**self.settings.driver_options, "timeout": 0, "check_same_thread": False}
         if not self._path:
             options["factory"] = _Everlasting
         try:
-            connection: sqlite3.Connection = sqlite3.connect(
-                self._path or ":memory:", isolation_level=None, **options
-            )
+            connection: sqlite3.Connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, **options)
         except TypeError as error:
             raise ConfigError(f"driver_options: {error}.") from error
         return connection
@@ -128,9 +122,7 @@ class SqliteStore(SqlStore[SqliteSession]):
             folder = Path(self._path).parent
             reason = "check its permissions" if folder.is_dir() else f"there is no folder {folder}"
             return ConfigError(f"Cannot open {self._path} as a database: {reason}.")
-        if code == sqlite3.SQLITE_ERROR and (
-            "already exists" in str(error) or "no such column" in str(error)
-        ):
+        if code == sqlite3.SQLITE_ERROR and ("already exists" in str(error) or "no such column" in str(error)):
             return self.not_ours(error)
         return StoreUnavailable(f"{self.label}: {error}.")
 
@@ -143,9 +135,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         self._writer.close()
 
     def schema(self) -> str:
-        return with_names(
-            self.read_schema().replace("$columns", statements.JOB_COLUMNS), self.settings.namespace
-        )
+        return with_names(self.read_schema().replace("$columns", statements.JOB_COLUMNS), self.settings.namespace)
 
     def read_time(self) -> tuple[int, float]:
         # Not on the file: the caller may be holding its write lock before we have set it up.
@@ -242,9 +232,7 @@ class SqliteStore(SqlStore[SqliteSession]):
             session.insert(rows)
         except sqlite3.Error as raw:
             error = self._translate(raw)
-            raise (
-                StoreUnavailable(f"{self.label}: {error}.") if isinstance(error, Transient) else error
-            ) from raw
+            raise (StoreUnavailable(f"{self.label}: {error}.") if isinstance(error, Transient) else error) from raw
 
     def _check_can_hold(self, session: SqliteSession) -> None:
         theirs = session.connection
@@ -256,9 +244,7 @@ class SqliteStore(SqlStore[SqliteSession]):
             )
         autocommits = theirs.isolation_level is None or getattr(theirs, "autocommit", None) is True
         if autocommits and not theirs.in_transaction:
-            raise Unsupported(
-                "The connection is in autocommit mode with no open transaction. Run BEGIN first."
-            )
+            raise Unsupported("The connection is in autocommit mode with no open transaction. Run BEGIN first.")
 
 
 class _Everlasting(sqlite3.Connection):

@@ -1,0 +1,287 @@
+"""The app: a store, and the queues and tasks declared on it."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+import re
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
+
+from stoker import checks
+from stoker.checks import Duration
+from stoker.codec import check_size, encode_plain_arguments
+from stoker.engine.records import PAUSED, WorkerInfo, live_workers
+from stoker.engine.retention import keep_for
+from stoker.errors import ConfigError
+from stoker.events import Event, Events, Listener
+from stoker.job import Job
+from stoker.jobs import Jobs
+from stoker.logs import Logger
+from stoker.options import AppOptions, JobOptions, Keep, Policy, QueueOptions, TaskOptions, cascade, checked
+from stoker.plugins import HOOKS
+from stoker.producer import MAX_BYTES, Envelope, Prepared, Producer
+from stoker.queue import Queue
+from stoker.stores import resolve_url, store_for
+from stoker.stores.contract import Settings, Store
+from stoker.stores.rows import FINISHED, Filter, Move, Row
+from stoker.stores.urls import hide_password
+from stoker.task import Task, TaskDecorator, default_name
+from stoker.twins import twin
+
+if TYPE_CHECKING:
+    from stoker.worker.embedded import EmbeddedWorker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+MaybeMove = TypeVar("MaybeMove", bound=Move | None)
+Lifespan = TypeVar("Lifespan", bound=Callable[[], Any])
+
+_NAMESPACE = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")
+_OWN_ARGUMENTS = ("url", "namespace", "store_timeout", "pool_size", "driver_options", "max_payload", "logger")
+
+
+class App:
+    """Connects on first use. Without a URL it uses $STOKER_URL, and without that, sqlite:///stoker.db."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str = "stoker",
+        store_timeout: Duration = 10,
+        pool_size: int = 10,
+        driver_options: Mapping[str, Any] | None = None,
+        max_payload: int = 1 << 20,
+        logger: Logger | None = None,
+        **options: Unpack[AppOptions],
+    ) -> None:
+        if url is not None and not isinstance(url, str):
+            raise ConfigError(f"App: url should be a str such as 'sqlite:///jobs.db', got {type(url).__name__}.")
+        if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace):
+            raise ConfigError(
+                f"App: namespace should be up to 40 lower-case letters, digits and _.-, got {checks.shown(namespace)}."
+            )
+        if not isinstance(driver_options, Mapping | None):
+            raise ConfigError(f"App: driver_options should be a dict, got {type(driver_options).__name__}.")
+        if logger is not None and not all(hasattr(logger, level) for level in ("debug", "info", "warning", "error")):
+            raise ConfigError(f"App: logger should have debug, info, warning and error, got {checks.shown(logger)}.")
+        self.settings = Settings(
+            resolve_url(os.environ.get("STOKER_URL") or "sqlite:///stoker.db" if url is None else url),
+            namespace,
+            checks.seconds("App: store_timeout", store_timeout, allow_zero=False),
+            checks.whole("App: pool_size", pool_size, most=1000),
+            dict(driver_options or {}),
+        )
+        self.max_payload = checks.whole("App: max_payload", max_payload, most=MAX_BYTES)
+        self.logger: Logger = logging.getLogger("stoker") if logger is None else logger
+        self.options = checked("App", options, AppOptions, also=_OWN_ARGUMENTS)
+
+        self.tasks: dict[str, Task[Any, Any, Any]] = {}
+        self.declared_queues: dict[str, Queue] = {}
+        self.lifespans: list[Callable[[], Any]] = []
+        self.plugins: list[object] = []
+        self.events = Events(self.logger)
+        self.jobs = Jobs(self)
+        self.producer = Producer(self)
+        self.revision = 0  # counts the declarations that can change a policy
+        self._policies: dict[tuple[str, str | None], Policy] = {}
+        self._stores: dict[None, Store] = {}
+
+    def __repr__(self) -> str:
+        return f"<App {self.url} namespace={self.namespace}>"
+
+    @property
+    def url(self) -> str:
+        """The store's URL, with any password hidden."""
+        return hide_password(self.settings.url)
+
+    @property
+    def namespace(self) -> str:
+        return self.settings.namespace
+
+    @cached_property
+    def store(self) -> Store:
+        # Two threads may get here at once, and must end up with the same database in memory.
+        return self._stores.setdefault(None, store_for(self.settings))
+
+    def reconfigure(self, **settings: Any) -> None:
+        """Change the store's settings, and connect afresh on next use."""
+        self.close()
+        self.settings = replace(self.settings, **settings)
+        self._stores.clear()
+        vars(self).pop("store", None)
+
+    def close(self) -> None:
+        """Close idle connections. The app connects again if it is used."""
+        for store in self._stores.values():
+            store.close()
+
+    aclose = twin(close)
+
+    # Declaring.
+
+    def queue(self, name: str, **options: Unpack[QueueOptions]) -> Queue:
+        """Declare a queue, or get the one of this name."""
+        name = checks.name("A queue's name", name)
+        given = checked(f"queue {name!r}", options, QueueOptions)
+        queue = self.declared_queues.get(name) or Queue(self, name)
+        for option, value in given.items():
+            if queue.options.get(option, value) != value:
+                raise ConfigError(f"queue {name!r}: {option} is already declared as {queue.options[option]!r}.")
+        self.declared_queues[name] = queue
+        if given:
+            queue.options.update(given)
+            self._revise(task for task in self.tasks.values() if self.policy(task.name).queue == name)
+        return queue
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[TaskOptions]
+    ) -> Task[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def task(self, function: Callable[P, T], /, **options: Unpack[TaskOptions]) -> Task[P, T, T]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
+    def task(self, function: Any = None, /, **options: Any) -> Any:
+        """Declare a `def` or `async def` function as a task."""
+        if function is None:
+            checked("a task", options, TaskOptions)
+            return lambda function: self.task(function, **options)
+        if not callable(function) or isinstance(function, type | Task):
+            raise ConfigError(f"A task should be a function, got {checks.shown(function)}. Options go by keyword.")
+        name = checks.name("A task's name", options["name"] if "name" in options else default_name(function))
+        task = Task[Any, Any, Any](self, function, checked(name, options, TaskOptions) | {"name": name})
+        if name in self.tasks and _origin(self.tasks[name].function) != _origin(function):
+            raise ConfigError(f"There is already a task named {name!r}. Give one of them another name=.")
+        self.tasks[name] = task
+        try:
+            self._revise([task])
+        except ConfigError:
+            del self.tasks[name]
+            raise
+        self.queue(self.policy(name).queue)
+        return task
+
+    def _revise(self, affected: Iterable[Task[Any, Any, Any]]) -> None:
+        self.revision += 1
+        self._policies.clear()
+        for task in affected:
+            task.check_policy(self.policy(task.name))
+
+    def lifespan(self, function: Lifespan) -> Lifespan:
+        """Declare a generator that runs once per worker process. What it yields is `current_job().context`."""
+        if not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+            raise ConfigError(f"A lifespan should be a generator that yields once, got {checks.shown(function)}.")
+        self.lifespans.append(function)
+        return function
+
+    def on(self, event: Event) -> Callable[[Listener], Listener]:
+        """Listen for an event of any job."""
+        return self.events.on(event)
+
+    def use(self, plugin: T) -> T:
+        """Add a plugin: any object with one or both of the hooks of `Plugin`."""
+        if isinstance(plugin, type) or not any(hasattr(plugin, hook) for hook in HOOKS):
+            raise ConfigError(f"A plugin should be an object with {' or '.join(HOOKS)}, got {checks.shown(plugin)}.")
+        self.plugins.append(plugin)
+        return plugin
+
+    # What follows from the declarations.
+
+    def policy(self, task: str, queue: str | None = None, given: Mapping[str, Any] | None = None) -> Policy:
+        """The options in force for a task's job, on its own queue or on another."""
+        if not given and (known := self._policies.get((task, queue))):
+            return known
+        declared = self.tasks[task].options if task in self.tasks else {}
+        actual = queue or cascade(self.options, declared).queue
+        of_queue = self.declared_queues[actual].options if actual in self.declared_queues else {}
+        policy = cascade(self.options, of_queue, declared, given or {}, {"queue": actual})
+        if not given and len(self._policies) < 10_000:
+            self._policies[task, queue] = policy
+        return policy
+
+    def retaining(self, move: MaybeMove) -> MaybeMove:
+        """Turn a move that ends a job into a drop, if jobs that end so are not kept."""
+        if move is not None and (row := move.new).status in FINISHED:
+            move.drop |= keep_for(self.policy(row.name, row.queue), row.status) == Keep.NOTHING
+        return move
+
+    def emit(self, event: str, row: Row, start: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+        if event in self.events.listeners:
+            self.events.emit(event, Job(self, replace(row)), start)
+
+    # Enqueueing.
+
+    def prepare(
+        self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[JobOptions]
+    ) -> Prepared[Any]:
+        """Prepare a job for `enqueue_many` by its task's name. The task may live in another service."""
+        name = checks.name("A task's name", name)
+        arguments = {} if arguments is None else arguments
+        if task := self.tasks.get(name):
+            return (task.using(**options) if options else task).prepare_by_name(arguments)
+        envelope = Envelope.of(self, name, checked(name, options, JobOptions))
+        payload = encode_plain_arguments(name, arguments)
+        check_size(f"{name}: the arguments", payload, self.max_payload)
+        return Prepared(envelope, payload)
+
+    def enqueue(self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[JobOptions]) -> Job[Any]:
+        """Enqueue a job by its task's name. The task may live in another service."""
+        return self.producer.send([self.prepare(name, arguments, **options)])[0]
+
+    async def aenqueue(
+        self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[JobOptions]
+    ) -> Job[Any]:
+        return (await self.producer.asend([self.prepare(name, arguments, **options)]))[0]
+
+    def enqueue_many(
+        self, jobs: Iterable[Prepared[T]], *, atomic: bool = True, connection: object = None
+    ) -> list[Job[T]]:
+        """Store up to 50,000 jobs or 64 MiB, all or none. With `atomic=False`, stream any number in batches."""
+        return self.producer.send_many(jobs, atomic, connection)
+
+    async def aenqueue_many(
+        self, jobs: Iterable[Prepared[T]], *, atomic: bool = True, connection: object = None
+    ) -> list[Job[T]]:
+        return await self.producer.asend_many(jobs, atomic, connection)
+
+    # Looking, and working.
+
+    def queues(self) -> list[Queue]:
+        """Every queue that is declared, holds jobs or is paused, by name."""
+        stored = [tally.group[0] for tally in self.store.tally(Filter(), ["queue"])]
+        paused = [record.removeprefix(PAUSED) for record in self.store.scan(PAUSED)]
+        names = sorted({*self.declared_queues, *stored, *paused})
+        return [self.declared_queues.get(name) or Queue(self, name) for name in names]
+
+    aqueues = twin(queues)
+
+    def workers(self) -> list[WorkerInfo]:
+        """The workers that are alive, and what each is running."""
+        return live_workers(self.store)
+
+    aworkers = twin(workers)
+
+    def worker(
+        self,
+        *,
+        queues: Sequence[str] | None = None,
+        concurrency: int = 10,
+        grace: Duration = 25,
+        lease: Duration = 10,
+    ) -> EmbeddedWorker:
+        """A worker inside this process, to use in `with` or `async with`."""
+        from stoker.worker.config import WorkerConfig
+        from stoker.worker.embedded import EmbeddedWorker
+
+        return EmbeddedWorker(self, WorkerConfig.of(self, queues, concurrency=concurrency, grace=grace, lease=lease))
+
+
+def _origin(function: Callable[..., Any]) -> object:
+    # Running a definition again, as a notebook or a reload does, replaces the task.
+    return function.__module__, getattr(function, "__qualname__", function)

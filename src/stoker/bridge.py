@@ -1,0 +1,72 @@
+"""Merging the async calls that arrive together into one blocking call, and so into one commit."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from stoker.errors import StoreUnavailable
+from stoker.twins import in_thread
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_MOST_ITEMS = 5_000
+_MOST_BYTES = 8 << 20
+
+
+class Bridge(Generic[Item, Answer]):
+    """Serves one event loop. `call` gives one answer per item, and does all of them or none."""
+
+    def __init__(self, call: Callable[[list[Item]], list[Answer]], weigh: Callable[[Item], int]) -> None:
+        self._call, self._weigh = call, weigh
+        self._waiting: deque[tuple[list[Item], asyncio.Future[list[Answer]]]] = deque()
+        self._pump: asyncio.Task[None] | None = None
+
+    def submit(self, loop: asyncio.AbstractEventLoop, items: list[Item]) -> asyncio.Future[list[Answer]]:
+        answer: asyncio.Future[list[Answer]] = loop.create_future()
+        self._waiting.append((items, answer))
+        if self._pump is None or self._pump.done():
+            self._pump = loop.create_task(self._run())
+        return answer
+
+    async def _run(self) -> None:
+        callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]] = []
+        try:
+            while callers := self._take():
+                await self._serve(callers)
+        finally:
+            self._pump = None
+            for _, answer in (*callers, *self._waiting):  # left only if the loop is shutting down
+                answer.cancel()
+
+    def _take(self) -> list[tuple[list[Item], asyncio.Future[list[Answer]]]]:
+        callers = []
+        count = size = 0
+        while self._waiting and count < _MOST_ITEMS and size < _MOST_BYTES:
+            items, answer = caller = self._waiting.popleft()
+            if not answer.cancelled():
+                callers.append(caller)
+                count += len(items)
+                size += sum(map(self._weigh, items))
+        return callers
+
+    async def _serve(self, callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]]) -> None:
+        try:
+            answers = await in_thread(self._call, [item for items, _ in callers for item in items])
+        except Exception as error:
+            if isinstance(error, StoreUnavailable):
+                # Those behind have been waiting on the same outage, and are due their answer in time too.
+                callers += self._waiting
+                self._waiting.clear()
+            for _, answer in callers:
+                if not answer.done():
+                    answer.set_exception(error)
+            return
+        start = 0
+        for items, answer in callers:
+            if not answer.done():
+                answer.set_result(answers[start : start + len(items)])
+            start += len(items)

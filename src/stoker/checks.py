@@ -1,0 +1,74 @@
+"""Checks on the small values that users pass: durations, instants, counts and names."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+
+from stoker.errors import ConfigError
+
+Duration = float | timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_LONGEST = timedelta(days=36_525).total_seconds()
+_LONGEST_NAME = 200
+
+
+def shown(value: object) -> str:
+    """A value's type and a short form of it, for an error message."""
+    return "None" if value is None else f"{type(value).__name__} ({reprlib.repr(value)})"
+
+
+def seconds(what: str, value: object, *, allow_zero: bool = True) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise ConfigError(f"{what} should be seconds or a timedelta, got {shown(value)}.")
+    if not 0 <= number <= _LONGEST or (number == 0 and not allow_zero):
+        least = "0" if allow_zero else "above 0"
+        raise ConfigError(f"{what} should be from {least} seconds to 100 years, got {shown(value)}.")
+    return float(number)
+
+
+def instant(what: str, value: object) -> int:
+    """An aware datetime as microseconds since the epoch."""
+    if not isinstance(value, datetime):
+        raise ConfigError(f"{what} should be a datetime, got {shown(value)}.")
+    if value.utcoffset() is None:
+        raise ConfigError(f"{what} is a naive datetime ({value}). Give it a time zone, such as tzinfo=UTC.")
+    return min(max((value - _EPOCH) // _MICROSECOND, 1), _LAST_INSTANT)
+
+
+def as_datetime(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def whole(what: str, value: object, least: int = 1, most: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise ConfigError(f"{what} should be a whole number from {least:,} to {most:,}, got {shown(value)}.")
+    return int(value)
+
+
+def flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{what} should be True or False, got {shown(value)}.")
+    return value
+
+
+def name(what: str, value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_NAME or not value.isprintable():
+        raise ConfigError(f"{what} should be 1 to {_LONGEST_NAME} printable characters, got {shown(value)}.")
+    return "".join(value)  # a plain str, also from a StrEnum
+
+
+def one_of(what: str, value: object, known: Collection[str]) -> str:
+    if isinstance(value, str) and value in known:
+        return value
+    nearest = difflib.get_close_matches(str(value), known, n=1)
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known) or 'none'}."
+    raise ConfigError(f"{reprlib.repr(value)} is not {what}. {advice}")
+
+
+_LAST_INSTANT = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND

@@ -1,0 +1,10 @@
+"""Arguments and results travel as JSON, and are rebuilt from their annotations.
+
+Whatever is encoded is decoded again at once and compared. So a value either arrives equal, or is
+refused where it is given.
+"""
+
+from stoker.codec.arguments import Signature, encode_plain_arguments
+from stoker.codec.values import MAX_DEPTH, ValueCodec, as_json_value, check_size
+
+__all__ = ["MAX_DEPTH", "Signature", "ValueCodec", "as_json_value", "check_size", "encode_plain_arguments"]

@@ -1,0 +1,170 @@
+"""A task's arguments, as one JSON object keyed by parameter name. Only those that were given are stored."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import asdict, astuple
+
+from stoker import checks
+from stoker.codec.annotations import decode_other
+from stoker.codec.values import (
+    MAX_DEPTH,
+    ValueCodec,
+    as_json_value,
+    encode_json,
+    is_deeper,
+    is_made_of_builtins,
+)
+from stoker.errors import ConfigError, InvalidArguments
+
+_Parameter = inspect.Parameter
+_VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+_UNREADABLE = (ValueError, RecursionError, msgspec.MsgspecError)
+
+
+def _as_object(parts: Mapping[str, bytes]) -> bytes:
+    return encode_json({name: msgspec.Raw(raw) for name, raw in parts.items()})
+
+
+def _check_mapping(task: str, arguments: object) -> None:
+    if not isinstance(arguments, Mapping) or not all(type(name) is str and name.isprintable() for name in arguments):
+        raise InvalidArguments(f"{task}: the arguments should be a dict by name, got {checks.shown(arguments)}.")
+
+
+def encode_plain_arguments(task: str, arguments: Mapping[str, Any]) -> bytes:
+    """For a task that this process does not declare."""
+    _check_mapping(task, arguments)
+    with suppress(InvalidArguments):
+        return _PLAIN_OBJECT.encode(dict(arguments))
+    return _as_object(
+        {name: ValueCodec(f"{task}: argument {name!r}", Any).encode(value) for name, value in arguments.items()}
+    )
+
+
+def _resolve(annotation: Any, scope: dict[str, Any], local_names: Mapping[str, Any]) -> Any:
+    if annotation is _Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    return typing.get_type_hints(holder, scope, dict(local_names), include_extras=True)["value"]
+
+
+class Signature:
+    """Raises NameError if an annotation names something that is not defined, perhaps not yet."""
+
+    def __init__(self, task: str, function: Callable[..., Any], local_names: Mapping[str, Any]) -> None:
+        self._task = task
+        self._signature = inspect.signature(function)
+        self.parameters = self._signature.parameters
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        self.result = ValueCodec(f"{task}: the result", _resolve(self._signature.return_annotation, scope, local_names))
+        self._codecs: dict[str, ValueCodec] = {}
+        for name, parameter in self.parameters.items():
+            annotation = _resolve(parameter.annotation, scope, local_names)
+            if parameter.kind is _Parameter.VAR_POSITIONAL:
+                annotation = tuple[annotation, ...]  # type: ignore[valid-type]
+            elif parameter.kind is _Parameter.VAR_KEYWORD:
+                annotation = dict[str, annotation]  # type: ignore[valid-type]
+            elif parameter.default is None and annotation is not Any:
+                annotation = typing.Optional[annotation]  # noqa: UP045
+            self._codecs[name] = ValueCodec(f"{task}: argument {name!r}", annotation)
+
+        # With only ordinary parameters, a struct binds a call as Python would, and far quicker than inspect.
+        kinds = {parameter.kind for parameter in self.parameters.values()}
+        self._is_ordinary = kinds <= {_Parameter.POSITIONAL_OR_KEYWORD}
+        self._struct = self._define(lambda parameter: UNSET)
+        self._decode = msgspec.json.Decoder(self._struct, dec_hook=decode_other).decode
+        complete = self._define(lambda parameter: msgspec.field(default_factory=lambda: parameter.default))
+        self._decode_complete = msgspec.json.Decoder(complete, dec_hook=decode_other).decode
+        untyped = [name for name, codec in self._codecs.items() if codec.is_untyped]
+        self._untyped_values = attrgetter(*untyped) if untyped else None
+
+    def _define(self, default_for: Callable[[_Parameter], object]) -> Any:
+        fields: list[Any] = []
+        for name, parameter in self.parameters.items():
+            is_required = parameter.default is _Parameter.empty and parameter.kind not in _VARIADIC
+            default = () if is_required else (default_for(parameter),)
+            fields.append((name, self._codecs[name].annotation, *default))
+        return msgspec.defstruct("Arguments", fields, kw_only=not self._is_ordinary, forbid_unknown_fields=True)
+
+    def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        if self._is_ordinary:
+            try:
+                given = self._struct(*args, **kwargs)
+                raw = encode_json(given)
+                if (
+                    (len(raw) <= 2 * MAX_DEPTH or not is_deeper(raw, MAX_DEPTH))
+                    and self._decode(raw) == given
+                    and (self._untyped_values is None or is_made_of_builtins(self._untyped_values(given)))
+                ):
+                    return raw
+            except Exception:  # the careful way below finds the argument at fault, if there is one
+                pass
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidArguments(f"{self._task}: {error}.") from None
+        return _as_object({name: self._codecs[name].encode(value) for name, value in bound.arguments.items()})
+
+    def encode_by_name(self, arguments: Mapping[str, Any]) -> bytes:
+        """Each value may be of its annotated type, or in the JSON form that another service would send."""
+        _check_mapping(self._task, arguments)
+        parts = {}
+        for name, value in arguments.items():
+            try:
+                codec = self._codecs[checks.one_of(f"a parameter of {self._task}", name, self._codecs)]
+            except ConfigError as unknown:
+                raise InvalidArguments(str(unknown)) from None
+            try:
+                parts[name] = codec.encode(value)
+            except InvalidArguments as refusal:
+                try:
+                    parts[name] = codec.encode(codec.decode(_PLAIN_VALUE.encode(value)))
+                except InvalidArguments:
+                    raise refusal from None
+        raw = _as_object(parts)
+        self.decode(raw)
+        return raw
+
+    def decode(self, raw: bytes) -> dict[str, Any]:
+        try:
+            return {name: value for name, value in asdict(self._decode(raw)).items() if value is not UNSET}
+        except _UNREADABLE as error:
+            raise self._misfit(error) from None
+
+    def call(self, function: Callable[..., Any], raw: bytes) -> Any:
+        try:
+            values = astuple(self._decode_complete(raw))
+        except _UNREADABLE as error:
+            raise self._misfit(error) from None
+        if self._is_ordinary:
+            return function(*values)
+        given = {n: value for n, value in zip(self.parameters, values, strict=True) if value is not _Parameter.empty}
+        bound = inspect.BoundArguments(self._signature, given)
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    def json_values(self, raw: bytes, names: list[str]) -> dict[str, Any]:
+        """The stored arguments in their JSON form, with the defaults of these parameters filled in."""
+        values: dict[str, Any] = _PLAIN_OBJECT.decode(raw)
+        for name in names:
+            if name not in values and name in self.parameters and self.parameters[name].default is not _Parameter.empty:
+                values[name] = as_json_value(f"{self._task}: the default of {name!r}", self.parameters[name].default)
+        return values
+
+    def _misfit(self, error: Exception) -> InvalidArguments:
+        misfit = InvalidArguments(f"{self._task}: the arguments do not fit its parameters: {error}.")
+        misfit.is_fatal = True
+        return misfit
+
+
+_PLAIN_VALUE = ValueCodec("a value", Any)
+_PLAIN_OBJECT = ValueCodec("the arguments", dict[str, Any])

@@ -1,0 +1,1 @@
+"""The rules of a job's life, written once for every store, and shared by clients and workers."""

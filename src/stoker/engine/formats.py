@@ -1,0 +1,119 @@
+"""What the engine keeps in a row's opaque fields. All of it is JSON, and part of the stored format."""
+
+from __future__ import annotations
+
+import os
+import re
+import traceback
+from datetime import datetime
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from stoker.checks import as_datetime
+from stoker.errors import InvalidArguments
+
+MAX_ERRORS = 100
+_LONGEST_MESSAGE = 4_000
+_LONGEST_TRACEBACK = 32_000
+_STAMP_DIGITS = 14
+_ID = re.compile(r"[0-9a-f]{26}")
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RUN_MACHINERY = tuple(_OUR_FOLDER + folder for folder in ("worker", "codec"))
+
+
+class RunError(Struct, frozen=True):
+    """Why one run failed."""
+
+    type: str
+    message: str
+    traceback: str
+    at: datetime
+
+
+class Notes(Struct, omit_defaults=True):
+    """What has happened to a job so far."""
+
+    errors: list[RunError] = []
+    attempts: int = 0  # as the last worker saw it, for those who do not declare the task
+    cancel: bool = False  # it was cancelled while active, and its worker has yet to stop it
+    once: bool = False  # a run may have begun that must never be repeated
+    suspect: bool = False  # it was running in a process that died, so it runs next in isolation
+    losses: int = 0  # how many workers were lost while they held it
+    permit: str = ""  # the record of the key that limits it
+
+    def encode(self) -> bytes:
+        raw = msgspec.json.encode(self)
+        return b"" if raw == b"{}" else raw
+
+
+class GivenOptions(Struct, omit_defaults=True, frozen=True):
+    """The options given at enqueue that a worker needs. It takes the rest from the task's declaration."""
+
+    attempts: int | UnsetType = UNSET
+    timeout: float | UnsetType | None = UNSET
+    key: str | UnsetType | None = UNSET
+    metadata: dict[str, str] = {}
+
+    def encode(self) -> bytes:
+        raw = msgspec.json.encode(self)
+        return b"" if raw == b"{}" else raw
+
+
+_NO_OPTIONS = GivenOptions()
+_decode_notes = msgspec.json.Decoder(Notes).decode
+_decode_options = msgspec.json.Decoder(GivenOptions).decode
+
+
+def read_notes(raw: bytes) -> Notes:
+    try:
+        return _decode_notes(raw) if raw else Notes()
+    except (ValueError, msgspec.MsgspecError):
+        return Notes()
+
+
+def read_options(raw: bytes) -> GivenOptions:
+    try:
+        return _decode_options(raw) if raw else _NO_OPTIONS
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise InvalidArguments(f"The job's stored options cannot be read: {error}.") from None
+
+
+def _storable(text: str, longest: int) -> str:
+    if len(text) > longest:
+        text = f"{text[: longest // 2]} [... {len(text) - longest:,} characters cut ...] {text[-longest // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe_error(error: BaseException) -> RunError:
+    """Its time is filled in when it is stored, by the store's clock."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_RUN_MACHINERY):
+        frames = frames.tb_next
+    report = traceback.TracebackException(type(error), error, frames)
+    return RunError(
+        _storable(type(error).__name__, _LONGEST_MESSAGE),
+        _storable(str(report), _LONGEST_MESSAGE),
+        _storable("".join(report.format()), _LONGEST_TRACEBACK),
+        as_datetime(0),
+    )
+
+
+# An id is its job's time of creation in hex, then random digits.
+
+
+def new_ids(first_stamp: int, count: int) -> list[str]:
+    noise = os.urandom(6 * count).hex(" ", 6).split()
+    return ["%014x%s" % pair for pair in enumerate(noise, first_stamp)]  # noqa: UP031 - it is the quickest
+
+
+def first_id_at(stamp: int) -> str:
+    return f"{stamp:0{_STAMP_DIGITS}x}"
+
+
+def stamp_of(job_id: str) -> int:
+    return int(job_id[:_STAMP_DIGITS], 16)
+
+
+def is_id(text: object) -> bool:
+    return isinstance(text, str) and _ID.fullmatch(text) is not None

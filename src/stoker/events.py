@@ -1,0 +1,63 @@
+"""Listeners for what happens to jobs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+
+from stoker import checks
+from stoker.errors import ConfigError
+from stoker.logs import log_error
+from stoker.stores.rows import CANCELLED, COMPLETED, DELAYED, FAILED, WAITING, Move
+
+if TYPE_CHECKING:
+    from stoker.job import Job
+    from stoker.logs import Logger
+
+Event = Literal["started", "progress", "retrying", "completed", "failed", "cancelled"]
+Listener = TypeVar("Listener", bound=Callable[["Job[Any]"], object])
+
+_ENDINGS: dict[int, Event] = {COMPLETED: "completed", FAILED: "failed", CANCELLED: "cancelled"}
+
+
+def event_of(move: Move) -> Event | None:
+    """The event for a worker's move. A job that is handed back has no start time, and raises none."""
+    is_retry = move.new.status in (WAITING, DELAYED) and move.new.started_at
+    return "retrying" if is_retry else _ENDINGS.get(move.new.status)
+
+
+class Events:
+    def __init__(self, logger: Logger) -> None:
+        self._logger = logger
+        self.listeners: dict[str, list[tuple[str | None, Callable[[Job[Any]], object]]]] = {}
+
+    def on(self, event: Event, queue: str | None = None) -> Callable[[Listener], Listener]:
+        checks.one_of("an event", event, get_args(Event))
+
+        def register(listener: Listener) -> Listener:
+            if not callable(listener):
+                raise ConfigError(f"A listener should be a function of the job, got {checks.shown(listener)}.")
+            self.listeners.setdefault(event, []).append((queue, listener))
+            return listener
+
+        return register
+
+    def emit(self, event: str, job: Job[Any], start: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+        """Call the listeners. `start` runs the async ones. What a listener raises is only logged."""
+        for queue, listener in self.listeners.get(event, ()):
+            if queue is None or queue == job.queue:
+                try:
+                    if inspect.isawaitable(pending := listener(job)):
+                        start(self._finish(pending, event, job))
+                except (Exception, SystemExit) as error:
+                    self._report(error, event, job)
+
+    async def _finish(self, pending: Awaitable[object], event: str, job: Job[Any]) -> None:
+        try:
+            await pending
+        except (Exception, SystemExit) as error:
+            self._report(error, event, job)
+
+    def _report(self, error: BaseException, event: str, job: Job[Any]) -> None:
+        log_error(self._logger, f"A listener for {event!r} raised on job {job.id}", error)

@@ -1,0 +1,151 @@
+"""`app.jobs`: looking at stored jobs, and changing many at once."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Unpack, get_args
+
+from msgspec.structs import replace
+
+from stoker import checks
+from stoker.engine import moves
+from stoker.engine.formats import first_id_at, is_id
+from stoker.engine.settle import decide_and_settle
+from stoker.errors import ConfigError
+from stoker.job import STATUSES, Job
+from stoker.loops import run_to_end
+from stoker.search import Filters, Search, cursor_at, order_for, position_of, search_for, several
+from stoker.stores.clock import SECOND
+from stoker.stores.rows import CANCELLED, FAILED, LIVE, Move, Order, Row, SumField, Tally, tally_rows
+from stoker.twins import twin
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+_SEARCH_BUDGET = 0.15
+_GROUPS = ("queue", "status", "name", "priority", "attempt")
+
+Decide = Callable[[Row, int], Move | None]
+
+
+class Page(list[Job[Any]]):
+    """Jobs from a query. While `next_cursor` is not None there may be more, even after a short page."""
+
+    next_cursor: str | None = None
+
+
+class Jobs:
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    def get(self, id: str) -> Job[Any] | None:
+        row = self._app.store.get([id]).get(id) if is_id(id) else None
+        return None if row is None else Job(self._app, row)
+
+    aget = twin(get)
+
+    def query(
+        self,
+        *,
+        sort: str = "-created_at",
+        limit: int = 50,
+        cursor: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Page:
+        """A page of jobs. A search by argument stops when its time is up, and gives a cursor to go on from."""
+        search, order = search_for(filters, also=("sort", "limit", "cursor")), order_for(sort)
+        checks.whole("limit", limit)
+        after = None if cursor is None else position_of(order, cursor)
+        deadline = time.monotonic() + _SEARCH_BUDGET
+        found: list[Row] = []
+        last = None
+        for rows in self._app.store.find(search.where, order, after, first=min(limit + 1, 200)):
+            found += search.narrow(rows)
+            if len(found) > limit:
+                last = found[limit - 1]
+                break
+            if search.has_arguments and rows and time.monotonic() > deadline:
+                last = rows[-1]
+                break
+        page = Page(Job(self._app, row) for row in found[:limit])
+        page.next_cursor = None if last is None else cursor_at(order, last)
+        return page
+
+    aquery = twin(query)
+
+    def aggregate(
+        self, by: str | Iterable[str] = (), *, avg: str | Iterable[str] = (), **filters: Unpack[Filters]
+    ) -> list[dict[str, Any]]:
+        """One dict per group, with the fields of `by`, "count", and "avg_<field>" for each field of `avg`."""
+        search = search_for(filters, also=("by", "avg"))
+        groups = several("a field to group by", by, lambda what, field: checks.one_of(what, field, _GROUPS)) or []
+        sums = several("a field to average", avg, lambda what, f: checks.one_of(what, f, get_args(SumField))) or []
+        tally = self._tally_by_reading if search.has_arguments else self._tally_in_store
+        return [
+            {
+                field: STATUSES[value] if field == "status" else value
+                for field, value in zip(groups, t.group, strict=True)
+            }
+            | {"count": t.count}
+            | {f"avg_{field}": total / t.count for field, total in zip(sums, t.sums, strict=True)}
+            for t in sorted(tally(search, groups, sums), key=lambda t: t.group)
+        ]
+
+    aaggregate = twin(aggregate)
+
+    def _tally_in_store(self, search: Search, groups: list[Any], sums: list[Any]) -> list[Tally]:
+        return self._app.store.tally(search.where, groups, sums)
+
+    def _tally_by_reading(self, search: Search, groups: list[Any], sums: list[Any]) -> list[Tally]:
+        return tally_rows(map(search.narrow, self._app.store.find(search.where, Order())), groups, sums)
+
+    def retry(self, **filters: Unpack[Filters]) -> int:
+        """Run the matching failed jobs afresh, or those of the statuses given. Says how many."""
+        return self.change(_required("retry", filters), moves.retried, (FAILED,))
+
+    aretry = twin(retry)
+
+    def cancel(self, **filters: Unpack[Filters]) -> int:
+        """Cancel the matching jobs that have not ended. Says how many."""
+        return self.change(_required("cancel", filters), moves.cancelled, LIVE)
+
+    acancel = twin(cancel)
+
+    def delete(self, **filters: Unpack[Filters]) -> int:
+        """Delete the matching jobs. Says how many."""
+        return self.change(_required("delete", filters), moves.deleted)
+
+    adelete = twin(delete)
+
+    def change(self, search: Search, decide: Decide, statuses: Sequence[int] | None = None) -> int:
+        store, where = self._app.store, search.where
+        # Leave out what is enqueued from now on, or a busy producer could keep us going for ever.
+        newest = first_id_at(store.clock.now() + SECOND)
+        where = replace(
+            where,
+            statuses=statuses if where.statuses is None else where.statuses,
+            id_below=min(newest, where.id_below or newest),
+        )
+        return sum(
+            len(self.settle(search.narrow(rows), lambda row, now: decide(row, now) if where.matches(row) else None))
+            for rows in store.find(where, Order())
+        )
+
+    def settle(self, rows: Sequence[Row], decide: Decide) -> list[Move]:
+        app = self._app
+        applied = decide_and_settle(app.store, rows, lambda row, now: app.retaining(decide(row, now)))
+        # No worker will see these, so their event is raised here.
+        for move in applied:
+            if move.new.status == CANCELLED and move.old.status != CANCELLED:
+                app.emit("cancelled", move.new, run_to_end)
+        return applied
+
+
+def _required(action: str, filters: Filters) -> Search:
+    search = search_for(filters)
+    if all(value is None or value == {} for value in filters.values()):
+        raise ConfigError(
+            f"app.jobs.{action}() needs a filter, such as queue= or status=, so that it hits no job by mistake."
+        )
+    return search

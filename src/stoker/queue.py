@@ -1,0 +1,109 @@
+"""A named queue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+
+from stoker import checks
+from stoker.checks import Duration, as_datetime
+from stoker.engine import moves
+from stoker.engine.records import pause_record
+from stoker.errors import ConfigError
+from stoker.events import Event, Listener
+from stoker.job import STATUSES, Job
+from stoker.options import QueueTaskOptions
+from stoker.search import Kind, search_for
+from stoker.stores.clock import SECOND
+from stoker.stores.rows import Move, Order, Row, Step, Write
+from stoker.task import Task, TaskDecorator
+from stoker.twins import twin
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Queue:
+    def __init__(self, app: App, name: str) -> None:
+        self.app = app
+        self.name = name
+        self.options: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.name}>"
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[QueueTaskOptions]
+    ) -> Task[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def task(self, function: Callable[P, T], /, **options: Unpack[QueueTaskOptions]) -> Task[P, T, T]: ...
+    @overload
+    def task(self, /, **options: Unpack[QueueTaskOptions]) -> TaskDecorator: ...
+    def task(self, function: Any = None, /, **options: Any) -> Any:
+        """Declare a task on this queue."""
+        if options.setdefault("queue", self.name) != self.name:
+            raise ConfigError(f"A task of the queue {self.name!r} cannot name the queue {options['queue']!r}.")
+        return self.app.task(function, **options)
+
+    def on(self, event: Event) -> Callable[[Listener], Listener]:
+        """Listen for an event of this queue's jobs."""
+        return self.app.events.on(event, self.name)
+
+    def counts(self, kind: Kind | None = None) -> dict[str, int]:
+        """How many there are of every status."""
+        found = self.app.jobs.aggregate("status", queue=self.name, kind=kind)
+        return dict.fromkeys(map(str, STATUSES), 0) | {str(group["status"]): group["count"] for group in found}
+
+    acounts = twin(counts)
+
+    def peek(self, kind: Kind | None = None) -> Job[Any] | None:
+        """The job that is next in line, if one waits."""
+        search = search_for({"queue": self.name, "status": "waiting", "kind": kind})
+        batches = self.app.store.find(search.where, Order("place"), first=1)
+        return next((Job(self.app, row) for rows in batches for row in rows), None)
+
+    apeek = twin(peek)
+
+    def pause(self) -> None:
+        """Stop every worker from taking this queue's jobs. Those that are running finish."""
+        self.app.store.change([Step(writes=[Write(pause_record(self.name), b"true")])])
+
+    apause = twin(pause)
+
+    def resume(self) -> None:
+        self.app.store.change([Step(writes=[Write(pause_record(self.name), None)])])
+
+    aresume = twin(resume)
+
+    def is_paused(self) -> bool:
+        return bool(self.app.store.read([pause_record(self.name)]))
+
+    ais_paused = twin(is_paused)
+
+    def retry_failed(self, kind: Kind | None = None) -> int:
+        """Run every failed job afresh. Says how many."""
+        return self.app.jobs.retry(queue=self.name, status="failed", kind=kind)
+
+    aretry_failed = twin(retry_failed)
+
+    def clean(
+        self, older_than: Duration = 0, status: str | Iterable[str] = "completed", kind: Kind | None = None
+    ) -> int:
+        """Delete the jobs of a status that ended (or, if unfinished, were created) that long ago. Says how many."""
+        age = round(checks.seconds("older_than", older_than) * SECOND)
+        if status is None:
+            raise ConfigError("clean() needs a status, or several.")
+        cutoff = self.app.store.clock.now() - age
+        created_before = as_datetime(cutoff) if age else None
+        search = search_for({"queue": self.name, "status": status, "kind": kind, "created_before": created_before})
+
+        def delete_if_old(row: Row, now: int) -> Move | None:
+            return moves.deleted(row, now) if row.finished_at <= cutoff else None
+
+        return self.app.jobs.change(search, delete_if_old)
+
+    aclean = twin(clean)

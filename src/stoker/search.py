@@ -1,0 +1,121 @@
+"""Checking the filters and cursors of a search, and matching rows by argument."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+import msgspec
+from msgspec import Struct
+
+from stoker import checks
+from stoker.codec import as_json_value
+from stoker.engine.formats import first_id_at, is_id
+from stoker.errors import ConfigError, InvalidArguments
+from stoker.job import STATUSES
+from stoker.stores.rows import Filter, Order, Position, Row, SortField
+
+Kind = Literal["job", "message"]
+
+_SORTS: dict[str, SortField] = {
+    "created_at": "id",
+    "id": "id",
+    "run_at": "run_at",
+    "started_at": "started_at",
+    "finished_at": "finished_at",
+    "priority": "priority",
+    "attempt": "attempt",
+}
+
+
+class Filters(TypedDict, total=False):
+    queue: str | Iterable[str] | None
+    status: str | Iterable[str] | None
+    name: str | Iterable[str] | None
+    kind: Kind | None
+    arguments: Mapping[str, Any] | None
+    created_after: datetime | None
+    created_before: datetime | None
+
+
+class Search(Struct):
+    """What the store can filter by, and the test of the arguments, which it cannot."""
+
+    where: Filter
+    has_arguments: Callable[[Row], bool] | None = None
+
+    def narrow(self, rows: list[Row]) -> list[Row]:
+        return rows if self.has_arguments is None else list(filter(self.has_arguments, rows))
+
+
+def several(what: str, value: Any, check: Callable[[str, Any], Any]) -> list[Any] | None:
+    if value is None:
+        return None
+    values = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    return list(dict.fromkeys(check(what, item) for item in values))
+
+
+def _status_number(what: str, value: Any) -> int:
+    return STATUSES.index(checks.one_of("a status", value, STATUSES))  # type: ignore[arg-type]
+
+
+def search_for(filters: Filters, also: tuple[str, ...] = ()) -> Search:
+    for name in filters:
+        checks.one_of("a filter", name, (*Filters.__annotations__, *also))
+    kind, after, before = filters.get("kind"), filters.get("created_after"), filters.get("created_before")
+    where = Filter(
+        queues=several("queue", filters.get("queue"), checks.name),
+        statuses=several("status", filters.get("status"), _status_number),
+        names=several("name", filters.get("name"), checks.name),
+        messages=None if kind is None else checks.one_of("a kind", kind, ("job", "message")) == "message",
+        id_from=None if after is None else first_id_at(min(checks.instant("created_after", after) + 1, 16**14 - 1)),
+        id_below=None if before is None else first_id_at(min(checks.instant("created_before", before), 16**14 - 1)),
+    )
+    arguments = filters.get("arguments")
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise InvalidArguments(f"arguments should be a dict by parameter name, got {checks.shown(arguments)}.")
+    return Search(where, _matcher(as_json_value("arguments", dict(arguments))) if arguments else None)
+
+
+def _contains(stored: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict) and wanted:
+        return isinstance(stored, dict) and all(k in stored and _contains(stored[k], v) for k, v in wanted.items())
+    return bool(stored == wanted) and isinstance(stored, bool) == isinstance(wanted, bool)
+
+
+def _matcher(wanted: dict[str, Any]) -> Callable[[Row], bool]:
+    # Most rows can be ruled out by their bytes, without being parsed.
+    needles = [
+        msgspec.json.encode(v) for v in wanted.values() if isinstance(v, str) or (type(v) is int and abs(v) < 1e15)
+    ]
+    needle = max(needles, key=len, default=b"")
+
+    def matches(row: Row) -> bool:
+        try:
+            return needle in row.payload and _contains(msgspec.json.decode(row.payload), wanted)
+        except (ValueError, RecursionError, msgspec.MsgspecError):
+            return False
+
+    return matches
+
+
+def order_for(sort: str) -> Order:
+    field = checks.one_of("a field to sort by", sort.removeprefix("-") if isinstance(sort, str) else sort, _SORTS)
+    return Order(_SORTS[field], sort.startswith("-"))
+
+
+def cursor_at(order: Order, row: Row) -> str:
+    raw = msgspec.json.encode([order.field, order.descending, *order.position(row)])
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def position_of(order: Order, cursor: str) -> Position:
+    try:
+        field, descending, *numbers, job_id = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="))
+        if Order(field, descending) == order and is_id(job_id) and len(numbers) == (field != "id"):
+            return (*(checks.whole("", number, -(2**62), 2**62) for number in numbers), job_id)
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        pass
+    raise ConfigError(f"The cursor {checks.shown(cursor)} is not from a query with this sort.")

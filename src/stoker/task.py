@@ -1,0 +1,168 @@
+"""A task: a function that can be enqueued."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+
+from stoker.codec import Signature, check_size
+from stoker.errors import ConfigError, InvalidArguments
+from stoker.job import Job
+from stoker.loading import module_name
+from stoker.options import JobOptions, Keep, Policy, checked
+from stoker.producer import Envelope, Prepared
+from stoker.templates import Template
+from stoker.twins import in_thread
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+P = ParamSpec("P")
+R = TypeVar("R")  # what calling the function returns: a coroutine, for `async def`
+T = TypeVar("T")  # the job's result
+
+
+class Task(Generic[P, R, T]):
+    def __init__(self, app: App, function: Callable[P, R], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.app = app
+        self.function = function
+        self.name: str = options.get("name") or default_name(function)
+        self.options = options
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._given: dict[str, Any] = {}
+        self._envelope: Envelope | None = None
+        self._signature: Signature | None = None
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"{self.name} is a generator, and calling one runs none of its code.")
+        for option in ("keep_completed", "keep_failed"):
+            if options.get(option, Keep.NOTHING) != Keep.NOTHING:
+                raise ConfigError(f"{self.name}: set {option} on its queue. A task can only set Keep.NOTHING.")
+        # An annotation may name a class further down the module. Then it is checked on first use.
+        with suppress(NameError):
+            self._signature = Signature(self.name, function, _declaring_scope(function))
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the plain function."""
+        return self.function(*args, **kwargs)
+
+    @property
+    def signature(self) -> Signature:
+        if self._signature is None:
+            try:
+                self._signature = Signature(self.name, self.function, {})
+            except NameError as error:
+                raise ConfigError(
+                    f"{self.name}: an annotation cannot be resolved: {error}. Stoker needs it at run time, "
+                    "so define or import it at the top level of the module."
+                ) from None
+        return self._signature
+
+    @property
+    def queue(self) -> str:
+        return self._address().queue
+
+    def using(self, **options: Unpack[JobOptions]) -> Self:
+        """The same task, with these options for the jobs that are enqueued through it."""
+        given = checked(self.name, options, JobOptions)
+        variant = copy.copy(self)
+        is_timed_anew = "delay" in given or "run_at" in given
+        variant._given = self._given | ({"delay": None, "run_at": None} if is_timed_anew else {}) | given
+        variant._envelope = None
+        variant._address()
+        return variant
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared[T]:
+        """Check and encode the arguments of a job for `app.enqueue_many`."""
+        return self._seal((self._signature or self.signature).encode(args, kwargs))
+
+    def prepare_by_name(self, arguments: Mapping[str, Any]) -> Prepared[T]:
+        return self._seal(self.signature.encode_by_name(arguments))
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
+        """Store a job that runs this task. When this returns, the job is as durable as the store allows."""
+        return self.app.producer.send([self.prepare(*args, **kwargs)])[0]
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
+        return (await self.app.producer.asend([self.prepare(*args, **kwargs)]))[0]
+
+    def apply(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
+        """Run the task here and now under its retry policy, with no store. Returns the finished job."""
+        from stoker.worker.inline import apply
+
+        return apply(self.app, self.prepare(*args, **kwargs))
+
+    async def aapply(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
+        from stoker.worker.inline import apply
+
+        return await in_thread(apply, self.app, self.prepare(*args, **kwargs), asyncio.get_running_loop())
+
+    def _seal(self, payload: bytes) -> Prepared[T]:
+        envelope = self._envelope
+        if envelope is None or envelope.revision != self.app.revision:
+            envelope = self._address()
+        if len(payload) > self.app.max_payload:
+            check_size(f"{self.name}: the arguments", payload, self.app.max_payload)
+        if envelope.key is not None:
+            self.key_of(envelope.key, payload)
+        return Prepared(envelope, payload)
+
+    def _address(self) -> Envelope:
+        envelope = Envelope.of(self.app, self.name, self._given)
+        if envelope.key is not None:
+            envelope.key.check_parameters(self.name, inspect.signature(self.function).parameters)
+        self._envelope = envelope
+        return envelope
+
+    def check_policy(self, policy: Policy) -> None:
+        if policy.key is not None:
+            if not policy.key.parameters:
+                raise ConfigError(f'{self.name}: the key {policy.key} names no parameter, as "{{customer_id}}" does.')
+            policy.key.check_parameters(self.name, inspect.signature(self.function).parameters)
+
+    def key_of(self, template: Template, payload: bytes) -> str:
+        return template.render(self.signature.json_values(payload, template.parameters))
+
+    def encode_result(self, value: object) -> bytes:
+        codec = self.signature.result
+        if value is None and codec.takes_none:
+            return b""
+        try:
+            raw = codec.encode(value)
+            check_size(f"{self.name}: the result", raw, self.app.max_payload)
+        except InvalidArguments as refusal:
+            refusal.is_fatal = True
+            raise
+        return raw
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Task[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Task[P, T, T]: ...
+
+
+def default_name(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", "<lambda>")
+    if name == "<lambda>":
+        raise ConfigError(f"{function!r} has no name of its own. Give the task one, with name=.")
+    return f"{module_name(function.__module__)}.{name}"
+
+
+def _declaring_scope(function: Callable[..., Any]) -> Mapping[str, Any]:
+    """The local names where a nested function is being declared, which its annotations may use."""
+    outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
+    frame = sys._getframe() if outer else None
+    while frame is not None and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    return {} if frame is None else frame.f_locals

@@ -1,0 +1,31 @@
+"""Background threads, which never keep the process from exiting."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def start_thread(role: str, work: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=args, name=f"stoker-{role}", daemon=True)
+    thread.start()
+    return thread
+
+
+def on_thread(role: str, work: Callable[[], T]) -> Future[T]:
+    """For work whose result or error someone waits for."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            done.set_exception(error)
+
+    start_thread(role, run)
+    return done

@@ -1,0 +1,18 @@
+"""Workers. A supervisor talks to the store, and runners in other processes run the tasks.
+
+supervisor   the claim-and-settle loop, and shutdown
+desk         its store calls: admitting what was claimed, storing outcomes
+upkeep       heartbeats, rescuing the jobs of dead workers, retention
+ledger       the jobs in hand, and the moves that await the store
+pace         how many jobs to claim ahead
+dispatcher   which process runs which job
+crew         the processes: timeouts, deaths and recycling
+stations     the supervisor's end of one process
+protocol     what passes between the two ends
+child        a runner's process
+runner       the runner's end; `slots` and `coroutines` run its jobs, and `outbox` reports them
+execution    one run of a task, and the verdict on a failure
+standalone   a worker that has its process to itself: `stoker worker`
+embedded     all of this inside the caller's process
+inline       `apply` and `drain`, which run jobs with no worker at all
+"""

@@ -1,0 +1,139 @@
+"""The process of a runner. `launch` starts one, and `main` is what it runs."""
+
+from __future__ import annotations
+
+import gc
+import json
+import mmap
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from stoker.errors import ConfigError
+from stoker.loading import load_app
+from stoker.logs import log_to_stderr
+from stoker.loops import new_loop
+from stoker.worker.protocol import Board, StartFailed, framed
+from stoker.worker.runner import Runner
+
+# Signals sent to the whole process group are the supervisor's to act on. A handler, not SIG_IGN,
+# which the programs that a task starts would inherit. Settings come on stdin, since a URL holds a password.
+_BOOTSTRAP = """\
+import json, signal, sys
+for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), lambda *_: None)
+settings = json.load(sys.stdin)
+sys.path[:] = settings["path"]
+from stoker.worker.child import main
+main(settings)
+"""
+_PR_SET_PDEATHSIG = 1
+
+
+class Child(NamedTuple):
+    process: subprocess.Popen[bytes]
+    channel: socket.socket
+    board: Board
+
+
+def launch(settings: dict[str, Any], cells: int) -> Child:
+    size = Board.size(cells)
+    command = [sys.executable, "-P", "-c", _BOOTSTRAP]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        if sys.platform == "win32":
+            name = f"stoker-{secrets.token_hex(16)}"
+            memory = mmap.mmap(-1, size, tagname=name)
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, executable=sys._base_executable, env=_venv())
+            handles = {"board": name, "channel": theirs.share(process.pid).hex()}
+        else:
+            with (
+                open(os.memfd_create("stoker"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile() as file
+            ):
+                file.truncate(size)
+                memory = mmap.mmap(file.fileno(), size)
+                handles = {"board": file.fileno(), "channel": theirs.fileno()}
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=list(handles.values()))
+    assert process.stdin is not None
+    everything = {
+        **settings,
+        **handles,
+        "size": size,
+        "path": list(map(str, sys.path)),
+        "supervisor": os.getpid(),
+    }
+    with suppress(OSError), process.stdin:  # if it is dead already, its exit is reported as any other
+        process.stdin.write(json.dumps(everything).encode())
+    return Child(process, ours, Board(memory))
+
+
+def _venv() -> dict[str, str]:
+    # On Windows a venv's python.exe is only a launcher, and the socket must go to the real process.
+    return {**os.environ, "__PYVENV_LAUNCHER__": sys.executable}
+
+
+def _attach(settings: dict[str, Any]) -> tuple[socket.socket, Board]:
+    if sys.platform == "win32":
+        channel = socket.fromshare(bytes.fromhex(settings["channel"]))
+        return channel, Board(mmap.mmap(-1, settings["size"], tagname=settings["board"]))
+    channel = socket.socket(fileno=settings["channel"])
+    channel.set_inheritable(False)
+    with open(settings["board"], "r+b") as file:
+        return channel, Board(mmap.mmap(file.fileno(), settings["size"]))
+
+
+def _die_with(supervisor: int) -> None:
+    # Elsewhere a runner exits when its socket closes, which needs the GIL. Linux can do it regardless.
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != supervisor:
+            os._exit(1)
+
+
+def _restore_signals() -> None:
+    # A process that a task forks must still be one that `terminate()` can end.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def main(settings: dict[str, Any]) -> None:
+    _die_with(settings["supervisor"])
+    channel, board = _attach(settings)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_restore_signals)
+    try:
+        app = load_app(settings["address"])
+        if missing := sorted(set(settings["tasks"]) - set(app.tasks)):
+            raise ConfigError(f"{settings['address']} no longer declares {missing[0]}. Restart the worker.")
+        app.reconfigure(url=settings["url"], namespace=settings["namespace"], housekeeping=False)
+        if settings["log_level"]:
+            log_to_stderr(settings["log_level"])
+        runner = Runner(app, channel, board, on_abandoned=lambda: os._exit(1))
+        gc.freeze()
+        _serve(runner)
+    except Exception:
+        channel.sendall(framed(StartFailed(traceback.format_exc().encode(errors="backslashreplace").decode())))
+        sys.exit(1)
+    if runner.is_busy:
+        # Stay, so that the supervisor can still find and kill whatever those jobs have started.
+        threading.Event().wait()
+
+
+def _serve(runner: Runner) -> None:
+    loop = new_loop()
+    serving = loop.create_task(runner.serve())
+    while not serving.done():
+        # asyncio lets these out of any task that a job has created. They concern that job alone.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_until_complete(serving)
+    serving.result()

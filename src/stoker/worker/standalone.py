@@ -1,0 +1,49 @@
+"""A worker that has its process to itself, as under `stoker worker`."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import signal
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from stoker.errors import Unsupported
+from stoker.loops import run_to_end
+from stoker.worker.config import WorkerConfig
+from stoker.worker.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
+# Wrappers such as `timeout` signal both us and our group, which is one request to stop, not two.
+_SAME_SIGNAL = 0.03
+
+
+def run_worker(app: App, config: WorkerConfig, address: str, on_ready: Callable[[], object]) -> bool:
+    """Work until a signal comes or a burst is done, and say whether every outcome was stored.
+
+    The first signal drains, and a second stops at once. `address` is where the app can be imported.
+    """
+    if app.url == "memory://":
+        raise Unsupported("No other process can see a memory:// store. Use `with app.worker():`, or a SQLite file.")
+
+    async def work() -> bool:
+        loop, supervisor = asyncio.get_running_loop(), Supervisor(app, config, address)
+        signalled_at: list[float] = []
+
+        def on_signal(*_: object) -> None:
+            signalled_at.append(time.monotonic())
+            at_once = signalled_at[-1] - signalled_at[0] > _SAME_SIGNAL
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(lambda: supervisor.stop(at_once=at_once))
+
+        for number in STOP_SIGNALS:
+            signal.signal(number, on_signal)
+        gc.freeze()
+        return await supervisor.run(on_ready)
+
+    return run_to_end(work())

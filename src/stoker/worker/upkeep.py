@@ -1,0 +1,174 @@
+"""What a worker does besides running jobs: heartbeats, rescuing the jobs of dead workers, and retention."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from stoker.checks import as_datetime
+from stoker.engine import moves
+from stoker.engine.records import RunningInfo, WorkerInfo
+from stoker.engine.retention import prune
+from stoker.engine.settle import decide_and_settle
+from stoker.errors import StokerError
+from stoker.logs import Logger
+from stoker.stores.rows import ACTIVE, WORKER_RECORDS, Move, Row, Step, Write
+from stoker.twins import in_thread
+
+if TYPE_CHECKING:
+    from stoker.worker.config import WorkerConfig
+    from stoker.worker.desk import Desk
+
+T = TypeVar("T")
+
+_RETENTION_EVERY = 5.0
+_REMIND_EVERY = 30.0
+
+
+class Presence:
+    """The record that says that a worker is alive."""
+
+    def __init__(self, desk: Desk, config: WorkerConfig) -> None:
+        self._desk, self._config = desk, config
+        self._started_at = 0
+
+    def beat(self, running: list[RunningInfo], *, stopping: bool) -> list[str]:
+        """Returns the workers that hold jobs and have no such record."""
+        desk, config = self._desk, self._config
+        now = desk.store.clock.now()
+        self._started_at = self._started_at or now
+        info = WorkerInfo(
+            desk.worker, socket.gethostname(), os.getpid(), desk.queues, config.processes, config.concurrency,
+            as_datetime(self._started_at), as_datetime(now), stopping, running,
+        )  # fmt: skip
+        return desk.store.heartbeat(desk.worker, msgspec.json.encode(info), config.lease)
+
+    def leave(self) -> None:
+        self._desk.store.change([Step(writes=[Write(WORKER_RECORDS + self._desk.worker, None)])])
+
+
+class Contact:
+    """Whether the store answers, logged when that changes."""
+
+    def __init__(self, logger: Logger) -> None:
+        self._logger = logger
+        self._failing: set[str] = set()
+        self._lost_at = self._logged_at = 0.0
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self._failing)
+
+    def failed(self, activity: str, error: StokerError) -> None:
+        now = time.monotonic()
+        if not self._failing:
+            self._lost_at, self._logged_at = now, -_REMIND_EVERY
+        self._failing.add(activity)
+        if now - self._logged_at >= _REMIND_EVERY:
+            self._logged_at = now
+            self._logger.warning(f"The store is unavailable; the worker keeps trying. {activity} failed: {error}")
+
+    def worked(self, activity: str) -> None:
+        if activity in self._failing:
+            self._failing.remove(activity)
+            if not self._failing:
+                self._logger.warning(f"The store is back, after {time.monotonic() - self._lost_at:.1f} s.")
+
+
+class Upkeep:
+    def __init__(
+        self,
+        desk: Desk,
+        config: WorkerConfig,
+        contact: Contact,
+        running: Callable[[], list[RunningInfo]],
+        on_news: Callable[[list[Move]], None],
+    ) -> None:
+        self.presence = Presence(desk, config)
+        self.is_stopping = False
+        self.safe_until = 0.0  # no job may start later, since by then we may be taken for dead
+        self._desk, self._lease, self._contact = desk, config.lease, contact
+        self._running, self._on_news = running, on_news
+        self._in_touch_since = self._beat_at = 0.0
+        self._dead: asyncio.Queue[list[str]] = asyncio.Queue(1)
+
+    async def beat(self) -> None:
+        sent_at = time.monotonic()
+        absent = await in_thread(self.presence.beat, self._running(), stopping=self.is_stopping)
+        now = time.monotonic()
+        was_unsafe = now >= self.safe_until
+        if now - self._beat_at > self._lease / 2:
+            self._in_touch_since = now
+        self._beat_at, self.safe_until = now, sent_at + self._lease * 0.8
+        # After an outage everyone looks dead. Each gets a whole lease to show otherwise.
+        if absent and now - self._in_touch_since >= self._lease and not self._dead.full():
+            self._dead.put_nowait(absent)
+        if was_unsafe:
+            self._on_news([])
+
+    async def keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._lease / 8, 1))
+            try:
+                await self.beat()
+                self._contact.worked("A heartbeat")
+            except StokerError as error:
+                self._beat_at = 0
+                self._contact.failed("A heartbeat", error)
+
+    async def keep_rescuing(self) -> None:
+        while True:
+            for worker in await self._dead.get():
+                if rescued := await self._try("A rescue", partial(self._rescue, worker)):
+                    self._desk.app.logger.warning(f"Worker {worker} is dead. Took back its {len(rescued)} jobs.")
+                    self._on_news(rescued)
+
+    def _rescue(self, worker: str) -> list[Move]:
+        app, store = self._desk.app, self._desk.store
+        held = store.held(worker)
+        rescued: list[Move] = []
+
+        def take_back(row: Row, now: int) -> Move | None:
+            if row.status != ACTIVE or row.worker != worker:
+                return None
+            return app.retaining(moves.interrupted(row, now, f"Its worker ({worker}) was lost", lost=True))
+
+        ids = sorted(held)
+        while ids and not store.read([WORKER_RECORDS + worker]):
+            batch, ids = ids[:500], ids[500:]
+            rescued += decide_and_settle(store, list(store.get(batch).values()), take_back)
+        return rescued
+
+    async def keep_finding_lanes(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if await self._try("Looking for jobs set aside", self._desk.find_lanes):
+                self._on_news([])
+
+    async def keep_tidying(self) -> None:
+        while True:
+            await self.tidy()
+            await asyncio.sleep(max(_RETENTION_EVERY, len(self._desk.queues) / 10))
+
+    async def tidy(self) -> None:
+        app = self._desk.app
+        for queue in self._desk.queues:
+            batches = prune(app.store, queue, app.policy("", queue))
+            while await self._try("Retention", partial(next, batches, 0)):
+                pass
+        await self._try("Retention", self._desk.forget_empty_lanes)
+
+    async def _try(self, activity: str, call: Callable[[], T]) -> T | None:
+        try:
+            return await in_thread(call)
+        except StokerError as error:
+            if not self._contact.is_lost:
+                self._desk.app.logger.warning(f"{activity} failed, and will be tried again: {error}")
+            return None
