@@ -1,19 +1,34 @@
-"""The `stoker` command."""
+"""The `stoker` command. Each command is the function `command` in the module of its name."""
 
-import os
-import sys
+from __future__ import annotations
+
+import importlib
+
+import click
+
+from stoker.cli.failures import reported
+
+COMMANDS = ("worker",)
 
 
+class _Commands(click.Group):
+    """Imports only the command that is run, which keeps workers small and every command quick to start."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"stoker.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        with reported():
+            return super().invoke(ctx)
+
+
+@click.group("stoker", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stoker")
 def main() -> None:
-    from stoker.loading import load_app
-    from stoker.logs import log_to_stderr
-    from stoker.worker.config import WorkerConfig
-    from stoker.worker.standalone import run_worker
-
-    a = sys.argv
-    app = load_app(a[2])
-    opt = dict(zip(a[3::2], a[4::2], strict=False))
-    level = opt.get("--log-level", "info")
-    log_to_stderr(level)
-    config = WorkerConfig.of(app, concurrency=int(opt.get("--concurrency", 10)), log_level=level)
-    os._exit(not run_worker(app, config, a[2], lambda: print("ready", flush=True)))
+    """Durable background jobs for Python."""
