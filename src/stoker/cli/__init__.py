@@ -1,14 +1,27 @@
-"""The `stoker` command. Each command is the function `command` in the module of its name."""
+"""The `stoker` command. Each command is the function `command` in the module of its name.
+
+The other modules serve them:
+
+target     which app and store a command means
+values     times, sizes, lists and name=value pairs, as people type them
+lines      JSON Lines
+output     plain text and JSON; `tables` is the only way to rich
+failures   errors as one line
+reload     the outer process of `stoker worker --reload`
+tether     a worker that another command starts, and that cannot outlive it
+"""
 
 from __future__ import annotations
 
 import importlib
+from typing import Any
 
 import click
 
 from stoker.cli.failures import reported
+from stoker.cli.output import tolerate_any_text
 
-COMMANDS = ("worker",)
+COMMANDS = ("worker", "enqueue", "stats", "jobs", "queues", "workers", "migrate", "demo")
 
 
 class _Commands(click.Group):
@@ -23,12 +36,25 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"stoker.cli.{cmd_name}").command
         return command
 
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        tolerate_any_text()
+        with reported():
+            return super().make_context(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> object:
         with reported():
             return super().invoke(ctx)
 
 
-@click.group("stoker", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="stoker")
-def main() -> None:
+@click.group(
+    "stoker",
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="stoker", prog_name="stoker")
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Durable background jobs for Python."""
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())

@@ -3,53 +3,79 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 
+from stoker.app import App
+from stoker.cli import values
+from stoker.cli.failures import reported
+from stoker.cli.target import point_at, store_options
+from stoker.cli.tether import follow_owner
 from stoker.loading import load_app
 from stoker.logs import log_to_stderr
-from stoker.stores import resolve_url
 from stoker.worker.config import WorkerConfig
 from stoker.worker.standalone import run_worker
 
-
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?)(?:I?B)?", text.upper())
-    if not match:
-        raise ValueError(f"should be a size such as 512MB, got {text!r}.")
-    return int(float(match[1]) * 1024 ** " KMG".index(match[2] or " "))
+_LEVELS = click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False)
 
 
-@click.command("worker")
+@click.command("worker", context_settings={"show_default": True})
 @click.argument("address", metavar="APP")
-@click.option("--queues")
-@click.option("--processes", default=1)
-@click.option("--concurrency", default=10)
-@click.option("--grace", default=25.0)
-@click.option("--lease", default=10.0)
-@click.option("--burst", is_flag=True)
-@click.option("--max-jobs", type=int)
-@click.option("--max-memory", type=_size)
-@click.option("--log-level", default="info")
-@click.option("--url")
-@click.option("--namespace")
-def command(address: str, queues: str | None, url: str | None, namespace: str | None, **options: Any) -> None:
-    """Run the jobs of an app, such as shop:app."""
-    app = load_app(address)
-    if url:
-        app.reconfigure(url=resolve_url(url))
-    if namespace:
-        app.reconfigure(namespace=namespace)
-    log_to_stderr(options["log_level"])
-    config = WorkerConfig.of(app, queues.split(",") if queues else None, **options)
+@click.option("--queues", "--queue", "-q", multiple=True, metavar="A,B", help="Default: all that the app declares.")
+@click.option("--processes", default=1, metavar="N", help="Processes that run jobs.")
+@click.option("--concurrency", default=10, metavar="N", help="Jobs at once in each process.")
+@click.option("--grace", default=25, type=values.duration, metavar="S", help="Time for jobs to finish at a stop.")
+@click.option("--lease", default=10, type=values.duration, metavar="S", help="Silence after which it counts as dead.")
+@click.option("--burst", is_flag=True, help="Exit once nothing is due or active.")
+@click.option("--max-jobs", type=int, metavar="N", help="Replace a process after this many jobs.")
+@click.option("--max-memory", type=values.size, metavar="SIZE", help="Replace a process that outgrows, say, 512MB.")
+@click.option("--log-level", default="info", type=_LEVELS, metavar="LEVEL", help="debug, info, warning or error.")
+@click.option("--reload", is_flag=True, help="Restart when a .py file under this folder changes. For development.")
+@store_options
+def command(
+    address: str, queues: Sequence[str], reload: bool, url: str | None, namespace: str | None, **options: Any
+) -> None:
+    """Run the jobs of an app, such as shop:app.
+
+    A first Ctrl-C or SIGTERM lets running jobs finish. A second stops at once.
+    """
+    if "://" in address:
+        raise click.UsageError("A worker needs an app, such as shop:app. A store's URL goes after --url.")
+    if not follow_owner() and reload:
+        from stoker.cli.reload import Reloader
+
+        sys.exit(Reloader(sys.argv[1:]).run())
+    try:
+        with reported():
+            app = point_at(load_app(address), url, namespace)
+            log_to_stderr(options["log_level"])
+            config = WorkerConfig.of(app, values.listed(queues), **options)
+            is_stored = run_worker(app, config, address, lambda: _announce(app, config))
+    except SystemExit as failure:
+        _exit_now(failure.code if isinstance(failure.code, int) else 1)
+    _exit_now(0 if is_stored else 1)
+
+
+def _announce(app: App, config: WorkerConfig) -> None:
+    queues = [name if name in app.declared_queues else f"{name} (not declared by this app)" for name in config.queues]
     banner = (
-        f"Store      {app.url}\nNamespace  {app.namespace}\nQueues     {', '.join(config.queues)}\n"
-        f"Tasks      {', '.join(app.tasks)}\nReady"
+        f"Store      {app.url}\n"
+        f"Namespace  {app.namespace}\n"
+        f"Queues     {', '.join(queues)}\n"
+        f"Tasks      {', '.join(sorted(app.tasks)) or 'none'}\n"
+        f"Ready: pid {os.getpid()}, processes {config.processes}, concurrency {config.concurrency}\n"
     )
-    is_stored = run_worker(app, config, address, lambda: print(banner, flush=True))
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0 if is_stored else 1)
+    with suppress(OSError):  # a worker has work to do even if nobody reads this
+        print(banner, end="", flush=True)
+
+
+def _exit_now(status: int) -> NoReturn:
+    """An ordinary exit waits for threads, and one may hang in a call to the store."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)

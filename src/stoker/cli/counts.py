@@ -1,0 +1,25 @@
+"""Counts by status, for the commands that show them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from stoker.app import App
+from stoker.job import Status
+
+
+def no_counts() -> dict[str, int]:
+    return dict.fromkeys(map(str, Status), 0)
+
+
+def counts_by(app: App, field: str) -> defaultdict[str, dict[str, int]]:
+    counts: defaultdict[str, dict[str, int]] = defaultdict(no_counts)
+    for group in app.jobs.aggregate([field, "status"]):
+        counts[group[field]][str(group["status"])] = group["count"]
+    return counts
+
+
+def queue_summaries(app: App) -> list[dict[str, Any]]:
+    counts = counts_by(app, "queue")
+    return [{"name": queue.name, "paused": queue.is_paused(), "counts": counts[queue.name]} for queue in app.queues()]

@@ -1,0 +1,30 @@
+"""`stoker demo`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+
+import stoker
+
+
+@click.command("demo")
+@click.option(
+    "--url", metavar="URL", help="A store to run it on, in a namespace of its own. Default: a temporary file."
+)
+def command(url: str | None) -> None:
+    """Run an example shop under a real worker."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up as after Ctrl-C
+    with tempfile.TemporaryDirectory(prefix="stoker-demo-", ignore_cleanup_errors=True) as folder:
+        chosen = stoker.App(stoker.url("sqlite", database=os.path.join(folder, "shop.db")) if url is None else url)
+        if chosen.url == "memory://":
+            raise stoker.Unsupported("The demo's worker is another process, which cannot see a memory:// store.")
+        # The shop reads this as it is imported, here and in the worker.
+        os.environ["STOKER_URL"] = chosen.settings.url
+        from stoker.demo import show
+
+        show.run(Path(folder), is_kept=url is not None)

@@ -1,0 +1,72 @@
+"""Jobs, as people see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from textwrap import indent
+from typing import Any
+
+from rich.text import Text
+
+from stoker import Job, Status
+from stoker.cli.output import compact, plain
+from stoker.cli.tables import cell, local_time, new_console, new_table, print_fields, status_cell
+
+_ROOM_FOR_DETAILS = 130
+_LONGEST_DETAIL = 200
+
+
+def print_list(jobs: Sequence[Job[Any]]) -> None:
+    console = new_console()
+    headers = ["Id", "Task", "Queue", "Status", "Attempt"]
+    is_wide = console.width >= _ROOM_FOR_DETAILS
+    if is_wide:
+        headers += ["Created", "Error or arguments"]
+    table = new_table(*headers, numbers=["Attempt"], whole=["Id", "Status", "Created"])
+    rows = [_summary(job) for job in jobs]
+    if is_wide:
+        taken = sum(max(len(text) for text in column) + 2 for column in zip(headers, *rows, strict=False))
+        room = min(max(console.width - taken, 20), _LONGEST_DETAIL)
+        rows = [[*row, _detail(job, room)] for row, job in zip(rows, jobs, strict=True)]
+    for row in rows:
+        table.add_row(*row[: len(headers)])
+    console.print(table)
+
+
+def _summary(job: Job[Any]) -> list[Text]:
+    status = status_cell(job.status)
+    if job.status == Status.ACTIVE and job.progress:
+        status.append(f" {job.progress}%")
+    attempt = cell(f"{job.attempt}/{job.attempts}")
+    return [cell(job.id), cell(job.name), cell(job.queue), status, attempt, cell(local_time(job.created_at))]
+
+
+def _detail(job: Job[Any], room: int) -> Text:
+    if job.status in (Status.FAILED, Status.DELAYED) and (errors := job.errors):
+        return cell(f"{errors[-1].type}: {errors[-1].message}", "red", room)
+    return cell(job.raw_arguments.decode(errors="backslashreplace"), "dim", room)
+
+
+def print_one(job: Job[Any]) -> None:
+    console, stored = new_console(), job.as_dict()
+    fields = [
+        ("Id", job.id),
+        ("Task", job.name),
+        ("Queue", job.queue),
+        ("Status", status_cell(job.status)),
+        ("Priority", job.priority),
+        ("Attempt", f"{job.attempt} of {job.attempts}"),
+        ("Progress", f"{job.progress}%" if job.progress else None),
+        ("Created", local_time(job.created_at)),
+        ("Due", local_time(job.run_at)),
+        ("Started", local_time(job.started_at)),
+        ("Finished", local_time(job.finished_at)),
+        ("Arguments", compact(stored["arguments"])),
+        ("Result", compact(stored["result"]) if job.status == Status.COMPLETED else None),
+    ]
+    print_fields(console, fields)
+    for number, error in enumerate(errors := job.errors, 1):
+        console.print()
+        console.print(cell(f"Error {number} of {len(errors)}, at {local_time(error.at)}", "bold red"))
+        story = error.traceback or f"{error.type}: {error.message}"
+        console.print(Text(indent(plain(story).rstrip(), "  ")), soft_wrap=True)

@@ -1,0 +1,60 @@
+"""Which app and store a command means."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any, TypeVar
+
+import click
+
+from stoker.app import App
+from stoker.errors import Unsupported
+from stoker.loading import load_app
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ADDRESS = re.compile(r".+\.py(:\w+)?|[\w.]+:[^\W\d]\w*|[\w+]+://.*")
+
+
+def store_options(command: F) -> F:
+    url = click.option("--url", metavar="URL", help="The store. Default: the app's, $STOKER_URL, or ./stoker.db.")
+    namespace = click.option("--namespace", metavar="NAME", help="The namespace. Default: the app's, or stoker.")
+    return url(namespace(command))
+
+
+def looks_like_address(word: str) -> bool:
+    return _ADDRESS.fullmatch(word) is not None
+
+
+def point_at(app: App, url: str | None, namespace: str | None) -> App:
+    """Let the command line override the app's own settings."""
+    if url is not None or namespace is not None:
+        # Through an App, which checks both.
+        wanted = App(
+            app.settings.url if url is None else url, namespace=app.namespace if namespace is None else namespace
+        )
+        app.reconfigure(url=wanted.settings.url, namespace=wanted.namespace)
+    return app
+
+
+def open_app(address: str | None, url: str | None, namespace: str | None, *, create: bool = False) -> App:
+    """The app at this address, or a bare one. A store's URL may stand in place of the address."""
+    if address is not None and "://" in address:
+        if url is not None:
+            raise click.UsageError("Give the store's URL once.")
+        address, url = None, address
+    # What a module prints as it is imported must not end up in our JSON.
+    with redirect_stdout(sys.stderr):
+        app = point_at(App(url) if address is None else load_app(address), url, namespace)
+    if app.url == "memory://":
+        raise Unsupported("A command cannot see another process's memory:// store. Use a SQLite file, or --url.")
+    app.reconfigure(create=create)
+    click.get_current_context().call_on_close(app.close)
+    return app
+
+
+def described(app: App) -> str:
+    return f"{app.url} (namespace {app.namespace})"

@@ -1,0 +1,1 @@
+"""`stoker demo`: `shop` is the example app, `show` runs it under a worker, and `screen` draws what happens."""
