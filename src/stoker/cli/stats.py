@@ -41,4 +41,7 @@ def _print_tables(stats: dict[str, Any]) -> None:
     queues = [(queue_cell(queue["name"], queue["paused"]), queue["counts"]) for queue in stats["queues"]]
     console.print("", counts_table("Queue", [*queues, (cell("Total", "bold"), stats["counts"])]))
     if stats["tasks"]:
-        console.print("", counts_table("Task", [(cell(task["name"]), task["counts"]) for task in stats["tasks"]]))
+        # Tasks have long names, which get the room of the statuses that no job has.
+        in_use = [status for status, count in stats["counts"].items() if count]
+        tasks = [(cell(task["name"]), task["counts"]) for task in stats["tasks"]]
+        console.print("", counts_table("Task", tasks, in_use))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
 from rich import box
@@ -38,10 +38,6 @@ def status_cell(status: str) -> Text:
     return cell(status, STYLES[status])
 
 
-def count_cells(counts: Mapping[str, int]) -> list[Text]:
-    return [cell(f"{counts[status]:,}", style if counts[status] else "dim") for status, style in STYLES.items()]
-
-
 def local_time(moment: datetime | None) -> str:
     if moment is None:
         return ""
@@ -63,11 +59,13 @@ def new_table(*headers: str, numbers: Iterable[str] = (), whole: Iterable[str] =
     return table
 
 
-def counts_table(first: str, rows: Iterable[tuple[Text, Mapping[str, int]]]) -> Table:
-    headers = [status.title() for status in STYLES]
+def counts_table(
+    first: str, rows: Iterable[tuple[Text, Mapping[str, int]]], statuses: Collection[str] = STYLES
+) -> Table:
+    headers = [status.title() for status in statuses]
     table = new_table(first, *headers, numbers=headers)
     for label, counts in rows:
-        table.add_row(label, *count_cells(counts))
+        table.add_row(label, *(cell(f"{counts[s]:,}", STYLES[s] if counts[s] else "dim") for s in statuses))
     return table
 
 

@@ -42,7 +42,7 @@ def frame(
     progress = 100 if report.status == Status.COMPLETED else report.progress
     table.add_row()
     table.add_row(cell("sales report"), _bar(progress, 100), cell(f"{progress}%"))
-    return Group(table, Text(), cell("The flaky mail server", "bold"), *_news(receipts))
+    return Group(table, Text(), cell("Receipts that met trouble", "bold"), *_news(receipts))
 
 
 def _bar(done: int, total: int) -> ProgressBar:
