@@ -14,12 +14,26 @@ Duration = float | timedelta
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST = timedelta(days=36_525).total_seconds()
+_LAST_INSTANT = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 _LONGEST_NAME = 200
+
+
+class _Short(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxother = 100  # room for an aware datetime
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print a very long one.
+        return f"{x.bit_length():,} bits" if x.bit_length() > 1000 else super().repr_int(x, level)
+
+
+_short = _Short().repr
 
 
 def shown(value: object) -> str:
     """A value's type and a short form of it, for an error message."""
-    return "None" if value is None else f"{type(value).__name__} ({reprlib.repr(value)})"
+    return "None" if value is None else f"{type(value).__name__} ({_short(value)})"
 
 
 def seconds(what: str, value: object, *, allow_zero: bool = True) -> float:
@@ -68,7 +82,4 @@ def one_of(what: str, value: object, known: Collection[str]) -> str:
         return value
     nearest = difflib.get_close_matches(str(value), known, n=1)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known) or 'none'}."
-    raise ConfigError(f"{reprlib.repr(value)} is not {what}. {advice}")
-
-
-_LAST_INSTANT = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+    raise ConfigError(f"{_short(value)} is not {what}. {advice}")

@@ -14,6 +14,7 @@ import msgspec
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
+from stoker.codec import UNREADABLE, ValueCodec
 from stoker.engine import moves
 from stoker.engine.formats import RunError, read_notes, read_options, stamp_of
 from stoker.errors import InvalidArguments, JobFailed, NotFound, Unsupported
@@ -37,6 +38,7 @@ class Status(StrEnum):
 
 
 STATUSES = list(Status)  # by the numbers that stores use
+_PLAIN_RESULT = ValueCodec("The result", Any)
 
 
 class Job(Generic[T]):
@@ -87,7 +89,7 @@ class Job(Generic[T]):
         if task := self._app.tasks.get(self.name):
             with suppress(InvalidArguments):
                 return task.signature.decode(self._row.payload)
-        with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        with suppress(*UNREADABLE):
             return msgspec.json.decode(self._row.payload, type=dict[str, Any])
         return {}
 
@@ -160,7 +162,7 @@ class Job(Generic[T]):
         for name, raw in (("arguments", self._row.payload), ("result", self._row.result or b"null")):
             try:
                 values[name] = msgspec.json.decode(raw)
-            except (ValueError, RecursionError, msgspec.MsgspecError):
+            except UNREADABLE:
                 values[name] = raw.decode(errors="backslashreplace")
         return values
 
@@ -197,13 +199,13 @@ class Job(Generic[T]):
 
     def _outcome(self) -> T:
         row = self._row
+        if row.status == CANCELLED:
+            raise JobFailed(f"Job {row.id} ({row.name}) was cancelled.", self)
         if row.status != COMPLETED:
-            last = self.errors[-1:] if row.status != CANCELLED else []
-            ending = "".join(f"failed: {error.type}: {error.message}" for error in last) or "was cancelled."
-            raise JobFailed(f"Job {row.id} ({row.name}) {ending}", self)
+            reason = "".join(f": {error.type}: {error.message}" for error in self.errors[-1:])
+            raise JobFailed(f"Job {row.id} ({row.name}) failed{reason or '.'}", self)
         task = self._app.tasks.get(row.name)
-        raw = row.result or b"null"
-        value: T = task.signature.result.decode(raw) if task else msgspec.json.decode(raw)
+        value: T = (task.signature.result if task else _PLAIN_RESULT).decode(row.result or b"null")
         return value
 
     def cancel(self) -> bool:

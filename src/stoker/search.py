@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker import checks
-from stoker.codec import as_json_value
+from stoker.codec import UNREADABLE, as_json_value
 from stoker.engine.formats import first_id_at, is_id
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.job import STATUSES
@@ -95,7 +95,7 @@ def _matcher(wanted: dict[str, Any]) -> Callable[[Row], bool]:
     def matches(row: Row) -> bool:
         try:
             return needle in row.payload and _contains(msgspec.json.decode(row.payload), wanted)
-        except (ValueError, RecursionError, msgspec.MsgspecError):
+        except UNREADABLE:
             return False
 
     return matches
@@ -116,6 +116,6 @@ def position_of(order: Order, cursor: str) -> Position:
         field, descending, *numbers, job_id = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="))
         if Order(field, descending) == order and is_id(job_id) and len(numbers) == (field != "id"):
             return (*(checks.whole("", number, -(2**62), 2**62) for number in numbers), job_id)
-    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+    except (TypeError, *UNREADABLE):
         pass
     raise ConfigError(f"The cursor {checks.shown(cursor)} is not from a query with this sort.")

@@ -39,6 +39,7 @@ class Task(Generic[P, R, T]):
         self._given: dict[str, Any] = {}
         self._envelope: Envelope | None = None
         self._signature: Signature | None = None
+        self._declared = self  # what `using` copied
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"{self.name} is a generator, and calling one runs none of its code.")
         for option in ("keep_completed", "keep_failed"):
@@ -57,6 +58,8 @@ class Task(Generic[P, R, T]):
 
     @property
     def signature(self) -> Signature:
+        if self._signature is None and self._declared is not self:
+            self._signature = self._declared.signature
         if self._signature is None:
             try:
                 self._signature = Signature(self.name, self.function, {})

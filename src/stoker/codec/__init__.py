@@ -5,6 +5,14 @@ refused where it is given.
 """
 
 from stoker.codec.arguments import Signature, encode_plain_arguments
-from stoker.codec.values import MAX_DEPTH, ValueCodec, as_json_value, check_size
+from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, check_size
 
-__all__ = ["MAX_DEPTH", "Signature", "ValueCodec", "as_json_value", "check_size", "encode_plain_arguments"]
+__all__ = [
+    "MAX_DEPTH",
+    "UNREADABLE",
+    "Signature",
+    "ValueCodec",
+    "as_json_value",
+    "check_size",
+    "encode_plain_arguments",
+]

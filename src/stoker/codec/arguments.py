@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
@@ -16,19 +17,13 @@ from msgspec.structs import asdict, astuple
 
 from stoker import checks
 from stoker.codec.annotations import decode_other
-from stoker.codec.values import (
-    MAX_DEPTH,
-    ValueCodec,
-    as_json_value,
-    encode_json,
-    is_deeper,
-    is_made_of_builtins,
-)
+from stoker.codec.changes import is_made_of_builtins
+from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, encode_json, is_deeper
 from stoker.errors import ConfigError, InvalidArguments
 
 _Parameter = inspect.Parameter
 _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
-_UNREADABLE = (ValueError, RecursionError, msgspec.MsgspecError)
+_decode_parts = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def _as_object(parts: Mapping[str, bytes]) -> bytes:
@@ -50,11 +45,21 @@ def encode_plain_arguments(task: str, arguments: Mapping[str, Any]) -> bytes:
     )
 
 
-def _resolve(annotation: Any, scope: dict[str, Any], local_names: Mapping[str, Any]) -> Any:
+def _globals_of(function: Any) -> dict[str, Any]:
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _globals_of(function.func)
+    return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
+
+
+def _resolve(task: str, annotation: Any, scope: dict[str, Any], local_names: Mapping[str, Any]) -> Any:
     if annotation is _Parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    return typing.get_type_hints(holder, scope, dict(local_names), include_extras=True)["value"]
+    try:
+        return typing.get_type_hints(holder, scope, dict(local_names), include_extras=True)["value"]
+    except (AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigError(f"{task}: the annotation {annotation!r} cannot be resolved: {error}.") from None
 
 
 class Signature:
@@ -64,15 +69,18 @@ class Signature:
         self._task = task
         self._signature = inspect.signature(function)
         self.parameters = self._signature.parameters
-        scope = getattr(inspect.unwrap(function), "__globals__", {})
-        self.result = ValueCodec(f"{task}: the result", _resolve(self._signature.return_annotation, scope, local_names))
+        scope = _globals_of(function)
+        result = _resolve(task, self._signature.return_annotation, scope, local_names)
+        self.result = ValueCodec(f"{task}: the result", None if result in (typing.NoReturn, typing.Never) else result)
+        self._other_keywords = ""  # the name of a ** parameter
         self._codecs: dict[str, ValueCodec] = {}
         for name, parameter in self.parameters.items():
-            annotation = _resolve(parameter.annotation, scope, local_names)
+            annotation = _resolve(task, parameter.annotation, scope, local_names)
             if parameter.kind is _Parameter.VAR_POSITIONAL:
                 annotation = tuple[annotation, ...]  # type: ignore[valid-type]
             elif parameter.kind is _Parameter.VAR_KEYWORD:
                 annotation = dict[str, annotation]  # type: ignore[valid-type]
+                self._other_keywords = name
             elif parameter.default is None and annotation is not Any:
                 annotation = typing.Optional[annotation]  # noqa: UP045
             self._codecs[name] = ValueCodec(f"{task}: argument {name!r}", annotation)
@@ -81,11 +89,22 @@ class Signature:
         kinds = {parameter.kind for parameter in self.parameters.values()}
         self._is_ordinary = kinds <= {_Parameter.POSITIONAL_OR_KEYWORD}
         self._struct = self._define(lambda parameter: UNSET)
-        self._decode = msgspec.json.Decoder(self._struct, dec_hook=decode_other).decode
+        self._decode = self._decoder(self._struct)
         complete = self._define(lambda parameter: msgspec.field(default_factory=lambda: parameter.default))
-        self._decode_complete = msgspec.json.Decoder(complete, dec_hook=decode_other).decode
-        untyped = [name for name, codec in self._codecs.items() if codec.is_untyped]
-        self._untyped_values = attrgetter(*untyped) if untyped else None
+        self._decode_complete = self._decoder(complete)
+        doubted = [name for name, codec in self._codecs.items() if not codec.trusts_equality]
+        self._doubted_values = attrgetter(*doubted) if doubted else None
+
+    def _decoder(self, struct: Any) -> Callable[[bytes], Any]:
+        decode = msgspec.json.Decoder(struct, dec_hook=decode_other).decode
+        return (lambda raw: decode(encode_json(self._gathered(_decode_parts(raw))))) if self._other_keywords else decode
+
+    def _gathered(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Whoever sends a job by name gives the other keywords beside the rest, as a call would."""
+        others = {name: value for name, value in arguments.items() if name not in self.parameters}
+        if not others or not self._other_keywords or self._other_keywords in arguments:
+            return arguments
+        return {name: value for name, value in arguments.items() if name not in others} | {self._other_keywords: others}
 
     def _define(self, default_for: Callable[[_Parameter], object]) -> Any:
         fields: list[Any] = []
@@ -103,7 +122,7 @@ class Signature:
                 if (
                     (len(raw) <= 2 * MAX_DEPTH or not is_deeper(raw, MAX_DEPTH))
                     and self._decode(raw) == given
-                    and (self._untyped_values is None or is_made_of_builtins(self._untyped_values(given)))
+                    and (self._doubted_values is None or is_made_of_builtins(self._doubted_values(given)))
                 ):
                     return raw
             except Exception:  # the careful way below finds the argument at fault, if there is one
@@ -118,7 +137,7 @@ class Signature:
         """Each value may be of its annotated type, or in the JSON form that another service would send."""
         _check_mapping(self._task, arguments)
         parts = {}
-        for name, value in arguments.items():
+        for name, value in self._gathered(arguments).items():
             try:
                 codec = self._codecs[checks.one_of(f"a parameter of {self._task}", name, self._codecs)]
             except ConfigError as unknown:
@@ -137,13 +156,13 @@ class Signature:
     def decode(self, raw: bytes) -> dict[str, Any]:
         try:
             return {name: value for name, value in asdict(self._decode(raw)).items() if value is not UNSET}
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise self._misfit(error) from None
 
     def call(self, function: Callable[..., Any], raw: bytes) -> Any:
         try:
             values = astuple(self._decode_complete(raw))
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise self._misfit(error) from None
         if self._is_ordinary:
             return function(*values)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import marshal
-import math
 from contextlib import suppress
-from datetime import datetime, time
-from decimal import Decimal
-from enum import Enum
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 
 from stoker.checks import shown
-from stoker.codec.annotations import decode_other, describe, encode_other, has_untyped_parts
+from stoker.codec.annotations import decode_other, describe, encode_other, traits_of
+from stoker.codec.changes import fields_of, first_change, has_nan, is_made_of_builtins
 from stoker.errors import ConfigError, InvalidArguments, TooLarge
 
 MAX_DEPTH = 100
+UNREADABLE = (ValueError, RecursionError, msgspec.MsgspecError)
 
 encode_json = msgspec.json.Encoder(enc_hook=encode_other).encode
 
@@ -48,58 +45,8 @@ def as_json_value(what: str, value: object) -> Any:
     """What a value looks like once stored."""
     try:
         return msgspec.json.decode(encode_json(value))
-    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+    except (TypeError, *UNREADABLE) as error:
         raise InvalidArguments(f"{what} has no JSON form: {error}.") from None
-
-
-def _fields(value: Any) -> dict[str, Any] | None:
-    names = getattr(value, "__struct_fields__", None) or getattr(value, "__dataclass_fields__", None)
-    if names is not None:
-        return {name: getattr(value, name, None) for name in names}
-    if hasattr(value, "__pydantic_private__"):
-        return {**dict(value), **(value.__pydantic_private__ or {})}
-    return None if isinstance(value, Enum) else getattr(value, "__dict__", None)
-
-
-def _first_change(sent: Any, arrived: Any, strict: bool) -> tuple[Any, Any] | None:
-    """The first part that would not arrive as it was sent. With `strict`, its class counts too."""
-    if type(sent) is not type(arrived):
-        is_widened = type(sent) is int and isinstance(arrived, float | Decimal)
-        return None if (is_widened or not strict) and sent == arrived else (sent, arrived)
-    if isinstance(sent, datetime | time):
-        # Python calls a time in the repeated hour of one zone unequal to any time of another.
-        is_same = sent.replace(tzinfo=None) == arrived.replace(tzinfo=None)
-        return None if is_same and sent.utcoffset() == arrived.utcoffset() else (sent, arrived)
-    if isinstance(sent, dict | list | tuple):
-        if len(sent) != len(arrived):
-            return sent, arrived
-        if isinstance(sent, dict):
-            pairs = [(key, key if key in arrived else other) for key, other in zip(sent, arrived, strict=True)]
-            pairs += [(sent[key], arrived[key]) for key in sent if key in arrived]
-        else:
-            pairs = list(zip(sent, arrived, strict=True))
-        return next(filter(None, (_first_change(*pair, strict) for pair in pairs)), None)
-    if (fields := _fields(sent)) is not None and (strict or sent != arrived):
-        return _first_change(fields, _fields(arrived), strict)
-    return None if sent == arrived else (sent, arrived)
-
-
-def _has_nan(value: Any, depth: int = MAX_DEPTH) -> bool:
-    if isinstance(value, float):
-        return not math.isfinite(value)
-    if not isinstance(value, dict | list | tuple | set | frozenset):
-        value = _fields(value) if hasattr(value, "__annotations__") else None
-    parts = value.values() if isinstance(value, dict) else value or ()
-    return depth > 0 and any(_has_nan(part, depth - 1) for part in parts)
-
-
-def is_made_of_builtins(value: Any) -> bool:
-    """Whether it holds no instance of any other class, not even of a subclass. Nothing is quicker at this."""
-    try:
-        marshal.dumps(value, 2)
-    except ValueError:
-        return False
-    return True
 
 
 class ValueCodec:
@@ -108,13 +55,14 @@ class ValueCodec:
     def __init__(self, what: str, annotation: Any) -> None:
         self._what, self.annotation = what, annotation
         try:
-            self.is_untyped = has_untyped_parts(annotation)
+            self._is_untyped, has_loose_equality = traits_of(annotation)
             self._decode = msgspec.json.Decoder(annotation, dec_hook=decode_other).decode
         except (TypeError, ValueError) as error:
             raise ConfigError(
                 f"{what} is annotated {describe(annotation)}, which cannot be carried: {error}. "
                 "Use JSON's types, dates, Decimal, UUID, enums, dataclasses or pydantic models."
             ) from None
+        self.trusts_equality = not (self._is_untyped or has_loose_equality)
         self.takes_none = False
         with suppress(InvalidArguments):
             self.takes_none = self.decode(b"null") is None
@@ -125,24 +73,27 @@ class ValueCodec:
             if is_deeper(raw, MAX_DEPTH):
                 raise RecursionError
             arrived = self._decode(raw)
-            if arrived == value and (not self.is_untyped or is_made_of_builtins(value)):
+            if arrived == value and (self.trusts_equality or is_made_of_builtins(value)):
                 return raw
-            change = _first_change(value, arrived, self.is_untyped)
+            change = first_change(value, arrived, self._is_untyped)
         except RecursionError:
             raise TooLarge(f"{self._what} is nested over {MAX_DEPTH} levels deep, or holds itself.") from None
         except UnicodeEncodeError:
             raise InvalidArguments(f"{self._what} holds a lone surrogate, which is not valid Unicode.") from None
         except Exception as error:  # a validator of the user's own may raise anything
-            raise self._refusal(value, str(error) if " - at `" in str(error) or _fields(value) else "") from None
+            raise self._refusal(value, str(error), is_inside=" - at `" in str(error)) from None
         if change is None:
             return raw
         part, arrival = change
-        raise self._refusal(value, "" if part is value else f"{shown(part)} would arrive as {shown(arrival)}")
+        if hasattr(part, "get_secret_value"):
+            raise InvalidArguments(f"{self._what} holds a secret, which is never stored. Pass a reference to it.")
+        detail = f"{'it' if part is value else shown(part)} would arrive as {shown(arrival)}"
+        raise self._refusal(value, detail, is_inside=part is not value)
 
     def decode(self, raw: bytes) -> Any:
         try:
             return self._decode(raw)
-        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        except UNREADABLE as error:
             raise InvalidArguments(f"{self._what} as stored is not {self._expected()}: {error}.") from None
 
     def _expected(self) -> str:
@@ -153,9 +104,17 @@ class ValueCodec:
         kind = describe(self.annotation)
         return f"{'an' if kind[0] in 'aeioAEIO' else 'a'} {kind}"
 
-    def _refusal(self, value: object, detail: str) -> InvalidArguments:
-        if _has_nan(value):
+    def _is_of_annotated_class(self, value: object) -> bool:
+        with suppress(TypeError):  # Any, a TypedDict and the like
+            kind = get_origin(self.annotation) or self.annotation
+            return kind is not object and isinstance(value, kind) and not isinstance(value, bool)
+        return False
+
+    def _refusal(self, value: object, detail: str, *, is_inside: bool) -> InvalidArguments:
+        if has_nan(value):
             return InvalidArguments(f"{self._what} holds NaN or infinity, which JSON cannot carry.")
-        message = f"{self._what} should be {self._expected()}, got {shown(value)}"
-        advice = " Annotate its type to send more than plain JSON." if self.is_untyped else ""
-        return InvalidArguments(f"{message}{': ' if detail else ''}{detail}.{advice}")
+        says_more = is_inside or fields_of(value) is not None or self._is_of_annotated_class(value)
+        reason = f": {detail}" if says_more else ""
+        may_help = self._is_untyped and (is_inside or self.annotation in (Any, object))
+        advice = " Annotate its type to send more than plain JSON." if may_help else ""
+        return InvalidArguments(f"{self._what} should be {self._expected()}, got {shown(value)}{reason}.{advice}")

@@ -1,0 +1,40 @@
+"""Pydantic models. Pydantic is never imported here: an app that has models has imported it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import msgspec
+
+
+def is_model(kind: object) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
+
+
+def dump_model(model: Any) -> msgspec.Raw:
+    return msgspec.Raw(model.model_dump_json(round_trip=True, by_alias=False, warnings=False))
+
+
+def load_model(kind: Any, value: object) -> object:
+    # From JSON text, where a strict model too accepts a date as a string.
+    return kind.model_validate_json(msgspec.json.encode(value), by_name=True)
+
+
+def check_pydantic() -> None:
+    version = sys.modules["pydantic"].VERSION
+    if tuple(map(int, version.split(".")[:2])) < (2, 11):
+        raise TypeError(f"models need pydantic 2.11 or later, and this is {version}")
+
+
+def has_untyped_fields(kind: Any) -> bool:
+    return _mentions_any(kind.__pydantic_core_schema__ if kind.__pydantic_complete__ else {"type": "any"})
+
+
+def _mentions_any(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return isinstance(schema, list | tuple) and any(map(_mentions_any, schema))
+    if schema.get("type") == "any" or schema.get("extra_fields_behavior") == "allow":
+        return True
+    return any(_mentions_any(part) for key, part in schema.items() if key not in ("default", "metadata"))
