@@ -133,10 +133,14 @@ class App:
         for option, value in given.items():
             if queue.options.get(option, value) != value:
                 raise ConfigError(f"queue {name!r}: {option} is already declared as {queue.options[option]!r}.")
+        if given:
+            for task in self.tasks.values():
+                if self.policy(task.name).queue == name:
+                    task.check_policy(cascade(self.options, queue.options, given, task.options))
+            queue.options.update(given)
         self.declared_queues[name] = queue
         if given:
-            queue.options.update(given)
-            self._revise(task for task in self.tasks.values() if self.policy(task.name).queue == name)
+            self._revise()
         return queue
 
     @overload
@@ -158,20 +162,16 @@ class App:
         task = Task[Any, Any, Any](self, function, checked(name, options, TaskOptions) | {"name": name})
         if name in self.tasks and _origin(self.tasks[name].function) != _origin(function):
             raise ConfigError(f"There is already a task named {name!r}. Give one of them another name=.")
+        policy = self._cascade(task.options)
+        task.check_policy(policy)
         self.tasks[name] = task
-        try:
-            self._revise([task])
-        except ConfigError:
-            del self.tasks[name]
-            raise
-        self.queue(self.policy(name).queue)
+        self._revise()
+        self.queue(policy.queue)
         return task
 
-    def _revise(self, affected: Iterable[Task[Any, Any, Any]]) -> None:
+    def _revise(self) -> None:
         self.revision += 1
         self._policies.clear()
-        for task in affected:
-            task.check_policy(self.policy(task.name))
 
     def lifespan(self, function: Lifespan) -> Lifespan:
         """Declare a generator that runs once per worker process. What it yields is `current_job().context`."""
@@ -197,13 +197,17 @@ class App:
         """The options in force for a task's job, on its own queue or on another."""
         if not given and (known := self._policies.get((task, queue))):
             return known
-        declared = self.tasks[task].options if task in self.tasks else {}
-        actual = queue or cascade(self.options, declared).queue
-        of_queue = self.declared_queues[actual].options if actual in self.declared_queues else {}
-        policy = cascade(self.options, of_queue, declared, given or {}, {"queue": actual})
+        policy = self._cascade(self.tasks[task].options if task in self.tasks else {}, queue, given)
         if not given and len(self._policies) < 10_000:
             self._policies[task, queue] = policy
         return policy
+
+    def _cascade(
+        self, declared: Mapping[str, Any], queue: str | None = None, given: Mapping[str, Any] | None = None
+    ) -> Policy:
+        queue = queue or cascade(self.options, declared).queue
+        of_queue = self.declared_queues[queue].options if queue in self.declared_queues else {}
+        return cascade(self.options, of_queue, declared, given or {}, {"queue": queue})
 
     def retaining(self, move: MaybeMove) -> MaybeMove:
         """Turn a move that ends a job into a drop, if jobs that end so are not kept."""

@@ -55,15 +55,7 @@ class Envelope(Struct):
         timing = round((policy.delay or 0) * SECOND), policy.run_at or 0
         connection = given.get("connection")
         return cls(
-            app,
-            app.revision,
-            name,
-            policy.queue,
-            policy.priority,
-            *timing,
-            options.encode(),
-            policy.key,
-            connection,
+            app, app.revision, name, policy.queue, policy.priority, *timing, options.encode(), policy.key, connection
         )
 
 
@@ -83,12 +75,7 @@ def rows_for(jobs: Sequence[Prepared[Any]], now: int, first_stamp: int) -> list[
     for job_id, job in zip(new_ids(first_stamp, len(jobs)), jobs, strict=True):
         if job.envelope is not envelope:
             envelope = job.envelope
-            queue, name, priority, options = (
-                envelope.queue,
-                envelope.name,
-                envelope.priority,
-                envelope.options,
-            )
+            queue, name, priority, options = envelope.queue, envelope.name, envelope.priority, envelope.options
             run_at = envelope.run_at or now + envelope.delay
             status = DELAYED if run_at > now else WAITING
         rows.append(Row(job_id, queue, name, job.payload, priority, options, run_at, status))
@@ -178,19 +165,24 @@ class Producer:
             raise PartlyStored(f"The first {len(stored):,} jobs were stored, and then: {error}", stored) from error
 
     def _batches(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> Iterator[list[Prepared[T]]]:
-        most_jobs, most_bytes = (MAX_JOBS, MAX_BYTES) if atomic else (_STREAM_JOBS, _STREAM_BYTES)
+        if not isinstance(jobs, Iterable):
+            raise InvalidArguments(f"enqueue_many takes a list or other iterable of jobs, got {checks.shown(jobs)}.")
+        is_atomic = checks.flag("enqueue_many: atomic", atomic)
+        most_jobs, most_bytes = (MAX_JOBS, MAX_BYTES) if is_atomic else (_STREAM_JOBS, _STREAM_BYTES)
         batch: list[Prepared[T]] = []
         size = 0
-        checked_envelope = first = None
+        seen = first = None
         for job in jobs:
             if type(job) is not Prepared:
                 raise InvalidArguments(f"enqueue_many takes what task.prepare(...) gives, got {checks.shown(job)}.")
+            if job.envelope is not seen:
+                seen = envelope = job.envelope
+                if connection is not None and envelope.connection is None:
+                    envelope = replace(envelope, connection=connection)
+                first = first or envelope
+                self._check_belongs(envelope, first.connection if connection is None else connection)
             if connection is not None:
-                job = Prepared(replace(job.envelope, connection=job.envelope.connection or connection), job.payload)
-            if job.envelope is not checked_envelope:
-                checked_envelope = job.envelope
-                first = first or checked_envelope
-                self._check_belongs(checked_envelope, first)
+                job = Prepared(envelope, job.payload)
             size += len(job.payload)
             if batch and (size > most_bytes or len(batch) == most_jobs):
                 if atomic:
@@ -204,10 +196,10 @@ class Producer:
         if batch:
             yield batch
 
-    def _check_belongs(self, envelope: Envelope, first: Envelope) -> None:
+    def _check_belongs(self, envelope: Envelope, connection: object) -> None:
         if envelope.app is not self._app:
             raise InvalidArguments(f"{envelope.name} belongs to another App. Use that app's enqueue_many.")
-        if envelope.connection is not first.connection:
+        if envelope.connection is not connection:
             raise Unsupported("The jobs of one enqueue_many must all use the same connection, or none.")
 
 

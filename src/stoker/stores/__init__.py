@@ -49,7 +49,7 @@ def resolve_url(url: str) -> str:
         return f"{scheme}://{rest}"
     if rest == "/:memory:":
         return "memory://"
-    if not rest.startswith("/") or rest.endswith("/") or "?" in rest:
+    if not rest.startswith("/") or rest.endswith("/") or "?" in rest or "\0" in unquote(rest):
         raise ConfigError(
             f"{hide_password(url)!r} should name a file and nothing else, as in sqlite:///relative.db or "
             "sqlite:////absolute.db."

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
 from urllib.parse import quote
 
+from stoker import checks
+from stoker.errors import ConfigError
+
 # Up to the last "@", because a password that was not escaped may hold "/", "?" or "@" itself.
-_IN_AUTHORITY = re.compile(r"^((?:[^:/@]*://)?[^:/@]*:(?!//)).*@", re.DOTALL)
+# So may a user's name hold "@".
+_IN_AUTHORITY = re.compile(r"^((?:[^:/@]*://)?[^:/]*:(?!//)).*@", re.DOTALL)
 _IN_QUERY = re.compile(r"(password\s*=\s*)[^&]*", re.IGNORECASE)
 
 
@@ -18,16 +23,21 @@ def url(
     scheme: str,
     *,
     host: str | None = None,
-    port: int | None = None,
-    database: str | int | None = None,
+    port: int | str | None = None,
+    database: str | int | os.PathLike[str] | None = None,
     username: str | None = None,
     password: str | None = None,
 ) -> str:
     """Build a store URL from its parts, escaping each. For SQLite, `database` is the file's path."""
-    if scheme == "sqlite":
-        return f"sqlite:///{quote(str(database or 'stoker.db'), safe='/:')}"
-    if scheme == "memory":
-        return "memory://"
+    for part, text in {"scheme": scheme, "host": host, "username": username, "password": password}.items():
+        if not isinstance(text, str | None):
+            raise ConfigError(f"url: {part} should be a str, got {type(text).__name__}.")
+    if scheme in ("sqlite", "memory"):
+        unused = (host, port, username, password, database if scheme == "memory" else None)
+        if any(part is not None for part in unused):
+            raise ConfigError(f"url: {scheme} takes {'only database=' if scheme == 'sqlite' else 'no other part'}.")
+        path = quote(str(database or "stoker.db"), safe="/:")
+        return "memory://" if scheme == "memory" else f"sqlite:///{path}"
     login = quote(username or "", safe="")
     if password is not None:
         login += ":" + quote(password, safe="")
@@ -35,6 +45,6 @@ def url(
     is_ipv6 = host.count(":") > 1 and "," not in host and "[" not in host
     address = f"[{host}]" if is_ipv6 else quote(host, safe=",:[]")
     if port is not None:
-        address += f":{port}"
+        address += f":{checks.whole('url: port', int(port) if str(port).isdecimal() else port, most=65_535)}"
     path = "" if database is None else "/" + quote(str(database), safe="")
     return f"{scheme}://{login}{'@' if login else ''}{address}{path}"
