@@ -1,26 +1,73 @@
 """Running our statements on a connection that belongs to the caller.
 
 We never commit, roll back or retry there. Libraries are recognised by name, so none is imported.
+The steps are written once, as coroutines: on a blocking connection they never suspend.
 """
 
 from __future__ import annotations
 
-import re
-import sqlite3
 import sys
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 from stoker.errors import Unsupported
 
-_NUMBERED_MARK = re.compile(r"\$\d+")
+T = TypeVar("T")
+
+_ASYNC_SQLALCHEMY = ("sqlalchemy.ext.asyncio", "AsyncSession", "AsyncConnection", "async_scoped_session")
+_ASYNC_DRIVERS = (("psycopg", "AsyncConnection"), ("asyncpg", "Connection"), ("aiosqlite", "Connection"))
 
 
-def _is(value: object, module: str, *classes: str) -> bool:
+def is_from(value: object, module: str, *classes: str) -> bool:
     return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], c) for c in classes))
 
 
-def _refuse(connection: object, accepted: str) -> Unsupported:
+def is_async(connection: object) -> bool:
+    return any(is_from(connection, *names) for names in (_ASYNC_SQLALCHEMY, *_ASYNC_DRIVERS))
+
+
+def is_sqlalchemy(connection: object) -> bool:
+    blocking = (("sqlalchemy.orm", "Session", "scoped_session"), ("sqlalchemy.engine", "Connection"))
+    return any(is_from(connection, *names) for names in (_ASYNC_SQLALCHEMY, *blocking))
+
+
+def without_loop(steps: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends."""
+    try:
+        steps.send(None)
+    except StopIteration as finished:
+        answer: T = finished.value
+        return answer
+    raise AssertionError("a step on a blocking connection was suspended")
+
+
+async def on_sqlalchemy(given: Any, work: Callable[[Any], T]) -> T:
+    """Call `work` with the blocking Connection behind a session or connection, its transaction begun."""
+
+    def begin_and_work(holder: Any) -> T:
+        try:
+            connection = holder if is_from(holder, "sqlalchemy.engine", "Connection") else holder.connection()
+            if not connection.in_transaction():
+                connection.begin()
+        except sys.modules["sqlalchemy.exc"].InvalidRequestError as error:  # closed, unbound or awaiting a rollback
+            raise unusable(error) from error
+        return work(connection)
+
+    if is_from(given, "sqlalchemy.ext.asyncio", "async_scoped_session"):
+        given = given()
+    answer: T = await given.run_sync(begin_and_work) if is_async(given) else begin_and_work(given)
+    return answer
+
+
+def first_line(error: object) -> str:
+    return str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+
+
+def unusable(reason: object) -> Unsupported:
+    return Unsupported(f"The connection cannot hold a job: {first_line(reason)}.")
+
+
+def wrong_kind(connection: object, accepted: str) -> Unsupported:
     kind = type(connection)
     return Unsupported(
         f"A {kind.__module__}.{kind.__qualname__} cannot hold a job of this store. Pass {accepted} "
@@ -28,88 +75,13 @@ def _refuse(connection: object, accepted: str) -> Unsupported:
     )
 
 
-def _sqlalchemy_connection(connection: Any) -> Any:
-    """The SQLAlchemy Connection behind a session or connection, with its transaction begun; else None."""
-    if _is(connection, "sqlalchemy.orm", "Session", "scoped_session"):
-        connection = connection.connection()
-    if not _is(connection, "sqlalchemy.engine", "Connection"):
-        return None
-    if not connection.in_transaction():
-        connection.begin()
-    return connection
+def must_be_awaited() -> Unsupported:
+    return Unsupported("This connection is asynchronous: enqueue on it with `await ...aenqueue(...)`.")
 
 
-def sqlite_connection_of(connection: object) -> sqlite3.Connection:
-    wrapper = _sqlalchemy_connection(connection)
-    native = connection if wrapper is None else wrapper.connection.driver_connection
-    if not isinstance(native, sqlite3.Connection):
-        raise _refuse(native, "a sqlite3")
-    return native
-
-
-class Caller(NamedTuple):
-    """`run` takes a statement with $1, $2 and so on in order, and returns its first row, or an awaitable of it."""
-
-    run: Callable[[str, Sequence[object]], Any]
-    is_async: bool = False
-
-
-def _require_transaction(is_open: bool) -> None:
+def require_transaction(is_open: bool) -> None:
     if not is_open:
         raise Unsupported(
-            "The connection has no open transaction, so the job would be stored whatever became of your "
-            "other writes. Enqueue inside a transaction, or leave `connection` out."
+            "The connection is in autocommit mode with no open transaction, so the job would be stored whatever "
+            "became of your other writes. Enqueue inside a transaction, or leave `connection` out."
         )
-
-
-def _with_percent_marks(statement: str) -> str:
-    return _NUMBERED_MARK.sub("%s", statement.replace("%", "%%"))
-
-
-def _psycopg(connection: Any) -> Caller:
-    psycopg = sys.modules["psycopg"]
-    _require_transaction(
-        not connection.autocommit or connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
-    )
-    rows = psycopg.rows.tuple_row
-
-    def run(statement: str, params: Sequence[object]) -> Any:
-        with psycopg.RawCursor(connection, row_factory=rows) as cursor:
-            return cursor.execute(statement, params, prepare=False).fetchone()
-
-    async def arun(statement: str, params: Sequence[object]) -> Any:
-        async with psycopg.AsyncRawCursor(connection, row_factory=rows) as cursor:
-            await cursor.execute(statement, params, prepare=False)
-            return await cursor.fetchone()
-
-    return Caller(arun, True) if isinstance(connection, psycopg.AsyncConnection) else Caller(run)
-
-
-def _asyncpg(connection: Any) -> Caller:
-    _require_transaction(connection.is_in_transaction())
-    return Caller(lambda statement, params: connection.fetchrow(statement, *params), True)
-
-
-def _run_on_sqlalchemy(given: object, statement: str, params: Sequence[object]) -> Any:
-    connection = _sqlalchemy_connection(given)
-    if connection.dialect.name != "postgresql":
-        raise Unsupported(f"A connection to {connection.dialect.name} cannot hold a job that is kept in PostgreSQL.")
-    _require_transaction(not connection.connection.dbapi_connection.autocommit)
-    if connection.dialect.paramstyle != "numeric_dollar":
-        statement = _with_percent_marks(statement)
-    return connection.exec_driver_sql(statement, tuple(params)).first()
-
-
-def postgres_caller(connection: Any) -> Caller:
-    if _is(connection, "psycopg", "Connection", "AsyncConnection"):
-        return _psycopg(connection)
-    if _is(connection, "asyncpg", "Connection"):
-        return _asyncpg(connection)
-    if _is(connection, "sqlalchemy.ext.asyncio", "async_scoped_session"):
-        connection = connection()
-    if _is(connection, "sqlalchemy.ext.asyncio", "AsyncSession", "AsyncConnection"):
-        run_sync: Callable[..., Awaitable[Any]] = connection.run_sync
-        return Caller(lambda statement, params: run_sync(_run_on_sqlalchemy, statement, params), True)
-    if _sqlalchemy_connection(connection) is not None:
-        return Caller(lambda statement, params: _run_on_sqlalchemy(connection, statement, params))
-    raise _refuse(connection, "a psycopg or asyncpg")

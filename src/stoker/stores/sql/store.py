@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import resources
 from typing import Any, Generic, TypeVar
 
-from stoker.errors import ConfigError
+from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store, next_batch_size
 from stoker.stores.rows import (
@@ -27,7 +29,7 @@ from stoker.stores.rows import (
     Tally,
     Write,
 )
-from stoker.stores.sql import search
+from stoker.stores.sql import callers, search
 from stoker.stores.sql.tables import COLUMNS, load_rows, table_of
 
 FORMAT = 1
@@ -35,6 +37,7 @@ EXISTS = "(expires_at = 0 OR expires_at > ?)"
 _LAST_CHARACTER = "\U0010ffff"
 
 T = TypeVar("T")
+Blocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class Session(ABC):
@@ -81,6 +84,23 @@ class SqlStore(Store, Generic[S]):
     @abstractmethod
     def wake_workers(self) -> None:
         """Hint to every watch, after a commit."""
+
+    @abstractmethod
+    async def add_on(self, connection: object, rows: Sequence[Row], blocking: Blocking) -> None:
+        """Add rows on the caller's connection. Calls on our own connections go through `blocking`."""
+
+    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
+        async def in_place(call: Callable[[], Any]) -> Any:
+            return call()
+
+        if callers.is_async(connection):
+            raise callers.must_be_awaited()
+        with _as_our_errors():
+            callers.without_loop(self.add_on(connection, rows, in_place))
+
+    async def aadd_within(self, connection: object, rows: Sequence[Row]) -> None:
+        with _as_our_errors():
+            await self.add_on(connection, rows, asyncio.to_thread)
 
     def read_schema(self) -> str:
         return resources.files(type(self).__module__.rpartition(".")[0]).joinpath("schema.sql").read_text()
@@ -235,6 +255,17 @@ class SqlStore(Store, Generic[S]):
 
     def _select(self, statement: str, *params: object) -> list[Any]:
         return self.reading(lambda session: session.run(statement, *params))
+
+
+@contextmanager
+def _as_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except StokerError:
+        raise
+    except Exception as error:  # each driver has a family of its own
+        reason = callers.first_line(error)
+        raise StoreUnavailable(f"The job could not be added on your connection: {reason}.") from error
 
 
 def requeues(moves: Sequence[Move]) -> bool:

@@ -11,19 +11,7 @@ from stoker.stores.rows import COMPLETED, DELAYED, WAITING, Move, Row
 COLUMNS = Row.__struct_fields__
 FIXED = ("id", "queue", "name", "payload", "priority", "options", "seq")
 MOVABLE = tuple(column for column in COLUMNS if column not in FIXED)
-ADDED = (
-    "id",
-    "queue",
-    "name",
-    "payload",
-    "priority",
-    "options",
-    "run_at",
-    "status",
-    "lane",
-    "parked_on",
-    "notes",
-)
+ADDED = ("id", "queue", "name", "payload", "priority", "options", "run_at", "status", "lane", "parked_on", "notes")
 BINARY = ("payload", "options", "result", "notes")
 
 _NAME = re.compile(r"\{(\w+)\}")

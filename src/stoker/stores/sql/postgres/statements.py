@@ -55,7 +55,7 @@ CURRENT_TIME = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint
 # Tells one server and database from another, without reading a table that may not be there.
 IDENTITY = """
     SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database(),
-        to_regclass(?::text)::oid)"""
+        to_regclass(?::text)::oid), current_setting('transaction_read_only')::boolean"""
 LOCATE = """
     SELECT pg_backend_pid(), pg_is_in_recovery(), (
         SELECT relnamespace::regnamespace::text FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 import time
 import zlib
@@ -17,11 +16,12 @@ from stoker.errors import ConfigError, StokerError, StoreUnavailable, Unsupporte
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row
-from stoker.stores.sql.callers import postgres_caller
+from stoker.stores.sql.callers import unusable
 from stoker.stores.sql.postgres import statements
+from stoker.stores.sql.postgres.callers import runner_for
 from stoker.stores.sql.postgres.listener import THROTTLE, Listener
 from stoker.stores.sql.postgres.session import PostgresSession, added_columns, moved_columns, render
-from stoker.stores.sql.store import FORMAT, SqlStore, requeues
+from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
 from stoker.stores.sql.tables import with_names
 
 T = TypeVar("T")
@@ -230,52 +230,25 @@ class PostgresStore(SqlStore[PostgresSession]):
 
     # On the caller's connection. It sends no NOTIFY, which would hold up every commit on the server.
 
-    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
-        with self._as_our_errors():
-            caller = postgres_caller(connection)
-            if caller.is_async:
-                raise Unsupported("This connection is asynchronous: enqueue on it with `await ...aenqueue(...)`.")
-            home = self._home or self._find_home()
-            (identity,) = caller.run(render(statements.IDENTITY, ""), [home.jobs_table])
-            if identity != home.identity:
-                home = self._confirm_home(identity)
-            caller.run(render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows))
-
-    async def aadd_within(self, connection: object, rows: Sequence[Row]) -> None:
-        with self._as_our_errors():
-            caller = postgres_caller(connection)
-            if not caller.is_async:
-                return self.add_within(connection, rows)
-            home = self._home or await asyncio.to_thread(self._find_home)
-            (identity,) = await caller.run(render(statements.IDENTITY, ""), [home.jobs_table])
-            if identity != home.identity:
-                home = await asyncio.to_thread(self._confirm_home, identity)
-            await caller.run(render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows))
-        return None
+    async def add_on(self, connection: object, rows: Sequence[Row], blocking: Blocking) -> None:
+        run = runner_for(connection)
+        home = self._home or await blocking(self._find_home)
+        identity, is_read_only = await run(render(statements.IDENTITY, ""), [home.jobs_table])
+        if identity != home.identity:
+            home = await blocking(self._find_home)  # what we knew is out of date after a restart or a failover
+        if identity != home.identity:
+            raise Unsupported(
+                f"The connection is not to {self.label}, where the jobs are, so one transaction cannot hold both."
+            )
+        if is_read_only:
+            raise unusable("its transaction is read-only")
+        await run(render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows))
 
     def _find_home(self) -> _Home:
         ((*_, schema),) = self._select(statements.LOCATE, f"{self.settings.namespace}_format")
         jobs_table = with_names("{jobs}", self.settings.namespace, f"{schema}.")
         self._home = _Home(f"{schema}.", jobs_table, self._select(statements.IDENTITY, jobs_table)[0][0])
         return self._home
-
-    def _confirm_home(self, identity: str) -> _Home:
-        home = self._find_home()  # what we knew is out of date after a restart or a failover
-        if identity != home.identity:
-            raise Unsupported(
-                f"The connection is not to {self.label}, where the jobs are, so one transaction cannot hold both."
-            )
-        return home
-
-    @contextmanager
-    def _as_our_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except StokerError:
-            raise
-        except Exception as error:  # each driver has a family of its own
-            reason = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise StoreUnavailable(f"The job could not be added on your connection: {reason}") from error
 
 
 @contextmanager

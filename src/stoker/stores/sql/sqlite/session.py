@@ -33,16 +33,12 @@ class SqliteSession(Session):
     def close(self) -> None:
         self.connection.close()
 
-    def _cursor(self) -> sqlite3.Cursor:
-        # The plain class, whatever a caller's connection would make or its rows would look like.
-        return sqlite3.Cursor(self.connection)
-
     def run(self, statement: str, *params: object) -> list[Any]:
         values = [_json(param) if type(param) is list else param for param in params]
-        return self._cursor().execute(_with_names(statement, self._namespace), values).fetchall()
+        return self.connection.execute(_with_names(statement, self._namespace), values).fetchall()
 
     def run_each(self, statement: str, params: Iterable[Sequence[object]]) -> None:
-        self._cursor().executemany(_with_names(statement, self._namespace), params)
+        self.connection.executemany(_with_names(statement, self._namespace), params)
 
     def lock_records(self, keys: list[str]) -> None:
         """A transaction already has the whole file to itself."""
@@ -100,22 +96,10 @@ class SqliteSession(Session):
 
     def _take(self, claim: Claim, queue: str, lane: str, now: int, rows: list[Row], room: int) -> int:
         worker, token = claim.worker, claim.token
-        waiting = self._cursor().execute(
+        waiting = self.connection.execute(
             _with_names(statements.SELECT_WAITING, self._namespace), (queue, lane, claim.limit - len(rows))
         )
-        for (
-            job_id,
-            name,
-            payload,
-            priority,
-            options,
-            run_at,
-            attempt,
-            progress,
-            result,
-            notes,
-            seq,
-        ) in waiting:
+        for job_id, name, payload, priority, options, run_at, attempt, progress, result, notes, seq in waiting:
             rows.append(
                 Row(
                     job_id, queue, name, payload, priority, options, run_at, ACTIVE, lane, token,

@@ -31,12 +31,16 @@ JOB_COLUMNS = """seq INTEGER PRIMARY KEY,
     result BLOB NOT NULL DEFAULT x''"""
 
 
-def _readable(columns: tuple[str, ...]) -> str:
-    # Any column can hold any type. Text that is not UTF-8 would fail the read of its whole batch.
-    return ", ".join(f"CAST({name} AS BLOB) AS {name}" if name in BINARY else name for name in columns)
+# Any column can hold any type, and a row that was edited by hand must not fail the read of its batch.
+_CASTS = dict.fromkeys(BINARY, "BLOB") | {"name": "TEXT", "attempt": "INTEGER", "progress": "INTEGER"}
+_INDEXED_CASTS = dict.fromkeys(("priority", "run_at"), "INTEGER")  # only where nothing is sorted by the result
 
 
-READABLE_COLUMNS = _readable(COLUMNS)
+def _readable(columns: tuple[str, ...], casts: dict[str, str]) -> str:
+    return ", ".join(f"CAST({name} AS {casts[name]}) AS {name}" if name in casts else name for name in columns)
+
+
+READABLE_COLUMNS = _readable(COLUMNS, _CASTS)
 CURRENT_TIME = "SELECT CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)"
 
 _ADDED = ", ".join(ADDED)
@@ -107,26 +111,17 @@ PROMOTE = f"""
         WHERE status = {DELAYED} AND queue = ? AND lane = ? AND run_at <= ? ORDER BY run_at LIMIT 5000
     )"""
 
-_UNCLAIMED = (
-    "id",
-    "name",
-    "payload",
-    "priority",
-    "options",
-    "run_at",
-    "attempt",
-    "progress",
-    "result",
-    "notes",
-    "seq",
-)
+_UNCLAIMED = ("id", "name", "payload", "priority", "options", "run_at", "attempt", "progress", "result", "notes", "seq")
 SELECT_WAITING = f"""
-    SELECT {_readable(_UNCLAIMED)} FROM {{jobs}} INDEXED BY {{jobs_by_place}}
-    WHERE status = {WAITING} AND queue = ? AND lane = ? ORDER BY priority DESC, seq LIMIT ?"""
+    SELECT {_readable(_UNCLAIMED, _CASTS | _INDEXED_CASTS)} FROM {{jobs}} AS job INDEXED BY {{jobs_by_place}}
+    WHERE status = {WAITING} AND queue = ? AND lane = ? ORDER BY job.priority DESC, seq LIMIT ?"""
 
 MARK_CLAIMED = f"""
     UPDATE {{jobs}} SET status = {ACTIVE}, worker = ?, token = ?, started_at = ?, attempt = attempt + 1
     WHERE seq IN (SELECT value FROM json_each(?))"""
 
 PUT_RECORD = "INSERT OR REPLACE INTO {records} VALUES (?, ?, ?)"
-HAS_FORMAT_TABLE = "SELECT 1 FROM main.sqlite_master WHERE name = ? || '_format'"
+COUNT_OUR_TABLES = """
+    SELECT count(*), sum(name = ?1 || '_format') FROM main.sqlite_master
+    WHERE lower(name) IN (?1 || '_jobs', ?1 || '_history', ?1 || '_records', ?1 || '_format')"""
+READ_FORMAT = "SELECT CAST(coalesce(max(stoker_format), 0) AS INTEGER) FROM {format}"

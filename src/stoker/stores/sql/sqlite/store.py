@@ -16,11 +16,12 @@ from stoker.errors import ConfigError, StoreUnavailable, Unsupported
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row
-from stoker.stores.sql.callers import sqlite_connection_of
+from stoker.stores.sql.callers import require_transaction, unusable, without_loop
 from stoker.stores.sql.sqlite import statements
 from stoker.stores.sql.sqlite.bells import Bells
+from stoker.stores.sql.sqlite.callers import Caller, caller_for
 from stoker.stores.sql.sqlite.session import SqliteSession, added_values
-from stoker.stores.sql.store import FORMAT, SqlStore, requeues
+from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
 from stoker.stores.sql.tables import with_names
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         self._path = "" if in_memory else os.path.realpath(unquote(settings.url.removeprefix("sqlite:///")))
         self._bells = Bells(f"{self._path}-bells" if self._path else None)
         self._memory: sqlite3.Connection | None = None
+        self._has_damaged_text = False
         self._writer = self._pool(1)
         self._readers = self._pool(settings.pool_size) if self._path else self._writer
         if self._path:
@@ -75,6 +77,8 @@ class SqliteStore(SqlStore[SqliteSession]):
         if self._memory is not None:
             return SqliteSession(self._memory, self.settings.namespace)
         session = SqliteSession(self._open_file(), self.settings.namespace)
+        if self._has_damaged_text:  # not before, as it costs a call for every text that is read
+            session.connection.text_factory = _text_or_nothing
         try:
             _when_unlocked(seat, lambda: self._prepare(session))
         except BaseException:
@@ -85,35 +89,41 @@ class SqliteStore(SqlStore[SqliteSession]):
         return session
 
     def _prepare(self, session: SqliteSession) -> None:
-        is_current = self._has_current_format(session)
+        caller = Caller(session.connection, self.settings.namespace)
+        is_current = without_loop(self._has_current_format(caller))
         if self._path and self.settings.create and session.run("PRAGMA journal_mode = WAL") != [("wal",)]:
             raise Transient("the file cannot be put into WAL mode", applied=False)
         for pragma in _PRAGMAS:
             session.run(f"PRAGMA {pragma}")
         if not is_current:
             with session.connection:
-                session.run("BEGIN IMMEDIATE")
-                self._set_up(session)
+                without_loop(self._set_up(caller))
         for statement in statements.STAGING_TABLES:
             session.run(statement)
 
-    def _has_current_format(self, session: SqliteSession) -> bool:
-        found = 0
-        if session.run(statements.HAS_FORMAT_TABLE, self.settings.namespace):
-            ((found,),) = session.run("SELECT coalesce(max(stoker_format), 0) FROM {format}")
+    async def _has_current_format(self, caller: Caller) -> bool:
+        ((tables, has_format),) = await caller.run(statements.COUNT_OUR_TABLES, self.settings.namespace)
+        ((found,),) = await caller.run(statements.READ_FORMAT) if has_format else [(0,)]
+        if tables and not found:
+            raise self.not_ours("they have no format version")
         self.check_format(found, FORMAT)
-        return found == FORMAT
+        return bool(found == FORMAT)
 
-    def _set_up(self, session: SqliteSession) -> None:
-        # Another process may have done it since we looked. executescript would commit a caller's work.
-        if not self._has_current_format(session):
+    async def _set_up(self, caller: Caller) -> None:
+        # sqlite3 opens no transaction for CREATE, and executescript would commit a caller's work.
+        if not caller.in_transaction:
+            await caller.run("BEGIN IMMEDIATE")
+        if not await self._has_current_format(caller):  # another process may have done it since we looked
             for statement in self.schema().split(";\n")[:-1]:
-                session.run(statement)
+                await caller.run(statement)
 
     def _translate(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error):
             return error
         code = _code(error)
+        if "Could not decode to UTF-8" in str(error) and not self._has_damaged_text:
+            self._has_damaged_text = True
+            return Transient("a row holds text that is not UTF-8", applied=False)
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
             return Transient("another connection holds the write lock", applied=False)
         if code == sqlite3.SQLITE_NOTADB:
@@ -224,27 +234,27 @@ class SqliteStore(SqlStore[SqliteSession]):
     def watch(self, queues: Sequence[str]) -> Watch:
         return self._bells.watch()
 
-    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
-        session = SqliteSession(sqlite_connection_of(connection), self.settings.namespace)
+    async def add_on(self, connection: object, rows: Sequence[Row], blocking: Blocking) -> None:
+        caller = await caller_for(connection, self.settings.namespace)
         try:
-            self._check_can_hold(session)
-            self._set_up(session)
-            session.insert(rows)
+            await self._check_can_hold(caller)
+            if not await self._has_current_format(caller):
+                await self._set_up(caller)
+            await caller.run_each(statements.INSERT_ROW, map(added_values, rows))
         except sqlite3.Error as raw:
+            if isinstance(raw, sqlite3.ProgrammingError) or _code(raw) == sqlite3.SQLITE_READONLY:
+                raise unusable(raw) from raw
             error = self._translate(raw)
             raise (StoreUnavailable(f"{self.label}: {error}.") if isinstance(error, Transient) else error) from raw
 
-    def _check_can_hold(self, session: SqliteSession) -> None:
-        theirs = session.connection
-        ((path,),) = session.run("SELECT file FROM pragma_database_list WHERE name = 'main'")
+    async def _check_can_hold(self, caller: Caller) -> None:
+        ((path,),) = await caller.run("SELECT file FROM pragma_database_list WHERE name = 'main'")
         if not (path and self._path and os.path.realpath(os.fsdecode(path)) == self._path):
             raise Unsupported(
                 f"The connection is to {path or 'a database in memory'}, and the jobs are in {self.label}, "
                 "so one transaction cannot hold both."
             )
-        autocommits = theirs.isolation_level is None or getattr(theirs, "autocommit", None) is True
-        if autocommits and not theirs.in_transaction:
-            raise Unsupported("The connection is in autocommit mode with no open transaction. Run BEGIN first.")
+        require_transaction(caller.in_transaction or not caller.autocommits)
 
 
 class _Everlasting(sqlite3.Connection):
@@ -255,6 +265,13 @@ class _Everlasting(sqlite3.Connection):
 
     def __del__(self) -> None:
         super().close()
+
+
+def _text_or_nothing(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return ""
 
 
 def _code(error: sqlite3.Error) -> int:
