@@ -4,10 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 
 from .blame import discarded_runs
-from .evidence import Evidence
+from .evidence import Case, Evidence
 from .invariants import violations_in
 
 _EXAMPLES = 3
+
+
+def _ending(case: Case) -> str:
+    if (case.order.task, case.job.status) == ("once", "failed"):
+        return f"failed by on_crash {'after' if case.runs else 'before'} starting"
+    return case.job.status
 
 
 @dataclass
@@ -31,10 +37,7 @@ class Report:
             "of those stored": sum(order.number in evidence.copies_of for order in unanswered),
             "runs": len(evidence.runs),
         }
-        endings = Counter(
-            'failed by on_crash="fail"' if (order.task, job.status) == ("once", "failed") else job.status
-            for order, job, _ in evidence.cases()
-        )
+        endings = Counter(map(_ending, evidence.cases()))
         repeats = Counter(str(fault.kind) if fault else "unexplained" for _, _, fault in discarded_runs(evidence))
         repeats["retry policy"] = sum(
             max(sum(map(job.keeps, runs)) - 1, 0) for _, job, runs in evidence.cases() if len(runs) > 1
