@@ -7,7 +7,6 @@ from typing import Final
 
 from msgspec import DecodeError, Struct, msgpack
 
-from stoker.errors import StoreUnavailable
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FINISHED, WAITING, Position, Row
 
 FORMAT: Final = 1
@@ -76,11 +75,12 @@ def overlay(token: int, status: int, worker: str = "", started_at: int = 0) -> b
     return encode((token, status, worker, started_at, None))[:-1]
 
 
-def unpack_state(packed: bytes) -> State:
+def unpack_state(packed: bytes) -> State | None:
+    """None if it is damaged."""
     try:
         return _flatten(_decode_state(packed))
-    except (DecodeError, UnicodeDecodeError) as error:
-        raise StoreUnavailable(f"the state of a job in Redis is damaged: {error}.") from error
+    except (DecodeError, UnicodeDecodeError):
+        return None
 
 
 def _flatten(top: State) -> State:
@@ -100,15 +100,18 @@ def unpack_rows(
     states: Sequence[bytes | None],
     now: int,
     on_top: bytes = b"",
+    lane: str = "",
 ) -> list[Row]:
-    """The rows that have a state, with an overlay on top if one is given."""
+    """The rows that have a readable state; or all of them, if they were claimed from a lane with this overlay."""
     rows = []
-    last = None
+    last: object = ...
     for id, body, packed in zip(ids, bodies, states, strict=True):
-        if packed is None:
-            continue
         if packed != last:  # rows that were added together mostly have the same
-            last, state = packed, unpack_state(on_top + packed)
+            if packed is None or (found := unpack_state(on_top + packed)) is None:
+                if on_top:
+                    rows.append(_claimed_blind(id, body or b"", on_top, lane))
+                continue
+            last, state = packed, found
             status = WAITING if state.status == DELAYED and state.run_at <= now else state.status
             worker, parked_on = (state.holder, "") if status == ACTIVE else ("", state.holder)
         try:
@@ -121,6 +124,16 @@ def unpack_rows(
             parked_on, state.result, state.notes, state.seq,
         ))  # fmt: skip
     return rows
+
+
+def _claimed_blind(id: str, body: bytes, on_top: bytes, lane_name: str) -> Row:
+    """What the claim itself says of a row whose state is damaged, which is enough to move it."""
+    claim = _decode_state(on_top + encode(None))
+    queue, _, lane = lane_name.partition(SEPARATOR)
+    return Row(
+        id, queue, "", body, status=ACTIVE, lane=lane, token=claim.token, attempt=1, started_at=claim.started_at,
+        worker=claim.holder,
+    )  # fmt: skip
 
 
 def lane_name(queue: str, lane: str) -> str:

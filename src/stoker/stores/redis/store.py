@@ -62,8 +62,8 @@ class RedisStore(Store):
             request |= _claim_request(claim, now, blobs.put(overlay))
         stale, taken, soonest = self._run(scripts.EXCHANGE, request, blobs, deadline, repeat=False)
         claimed: list[Row] = []
-        for ids, bodies, states in taken:
-            claimed += layout.unpack_rows(ids.decode().split(), bodies, states, now, overlay)
+        for lane, ids, bodies, states in taken:
+            claimed += layout.unpack_rows(ids.decode().split(), bodies, states, now, overlay, lane.decode())
         return Exchanged(claimed, _texts(stale), layout.time_of(min(soonest)) if soonest and not claimed else 0)
 
     def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
@@ -79,7 +79,10 @@ class RedisStore(Store):
 
     def held(self, worker: str) -> dict[str, int]:
         ids, states = self._run(scripts.HELD, {"worker": worker})
-        return {id.decode(): layout.unpack_state(state).token for id, state in zip(ids, states, strict=True)}
+        held = {id.decode(): layout.unpack_state(packed or b"") for id, packed in zip(ids, states, strict=True)}
+        if damaged := [id for id, state in held.items() if state is None]:
+            self._run(scripts.REQUEUE, {"worker": worker, "ids": damaged})
+        return {id: state.token for id, state in held.items() if state is not None}
 
     def watch(self, queues: Sequence[str]) -> Watch:
         channels = [f"{self._prefix}hints", *{f"{self._prefix}hints:{queue}" for queue in queues}]

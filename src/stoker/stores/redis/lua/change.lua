@@ -6,7 +6,7 @@ local function release(tag, count, overlay)
   for i = 1, #parked, 2 do
     local rank, id = sub(parked[i], 1, 20), sub(parked[i], 21, 46)
     local run_at, lane = sub(parked[i], 47, 62), sub(parked[i], 63)
-    call('HSET', STATES, id, overlay .. call('HGET', STATES, id))
+    call('HSET', STATES, id, overlay .. (call('HGET', STATES, id) or ''))
     for field, member in pairs({ id = id, place = rank .. id }) do
       call('ZREM', index(field, BLOCKED, lane), member)
       call('ZADD', index(field, DELAYED, lane), '0', member)

@@ -1,5 +1,5 @@
--- Apply the moves that are not stale, then claim. Returns the stale ids; the ids, bodies and former
--- states taken from each lane; and the first delayed member of each lane that gave none.
+-- Apply the moves that are not stale, then claim. Returns the stale ids; each lane with the ids, bodies
+-- and former states taken from it; and the first delayed member of each lane that gave none.
 
 local skip, stale = stale_ids(request.batches), {}
 for id in pairs(skip) do stale[#stale + 1] = id end
@@ -32,7 +32,7 @@ local function take(lane, ready)
   local states, fields = ask_all('HMGET', STATES, ids), {}
   local overlay, last, claimed = ARGV[request.overlay], nil, nil
   for i = 1, #ids do
-    if states[i] ~= last then last, claimed = states[i], overlay .. states[i] end
+    if states[i] ~= last then last, claimed = states[i], overlay .. (states[i] or '') end
     fields[2 * i - 1] = ids[i]
     fields[2 * i] = claimed
   end
@@ -42,7 +42,7 @@ local function take(lane, ready)
   insert_all(index('id', ACTIVE, lane), ids)
   send_all('SADD', prefix .. 'held:' .. request.worker, ids)
   room = room - #ids
-  return { table.concat(ids, ' '), bodies, states }
+  return { lane, table.concat(ids, ' '), bodies, states }
 end
 
 local taken, soonest = {}, {}

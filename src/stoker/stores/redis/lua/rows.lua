@@ -15,7 +15,9 @@ local function stale_ids(batches)
     for i = 1, #ids do
       local state = states[i]
       if state ~= last then
-        last, token = state, state and select(2, cmsgpack.unpack_one(state, 1)) or nil
+        last, token = state, nil
+        -- A damaged state has no token, which makes only its own move stale.
+        if state then token = select(3, pcall(cmsgpack.unpack_one, state, 1)) end
       end
       if token ~= tokens[i] then stale[ids[i]] = true end
     end
