@@ -34,6 +34,11 @@ class Clock:
         was_set = abs(time.time() - monotonic - self._wall_minus_monotonic) > _CLOCK_STEP
         return was_set or monotonic - self._compared_at > _TRUSTED_FOR
 
+    def renew_early(self) -> None:
+        """Called often, this does the asking, so that `now` never has to wait for the store."""
+        if time.monotonic() - self._compared_at > _TRUSTED_FOR / 3:
+            self._compare()
+
     def _compare(self) -> None:
         theirs, took = self._read_store_time()
         ours, monotonic = time.time(), time.monotonic()

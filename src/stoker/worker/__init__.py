@@ -5,6 +5,7 @@ desk         its store calls: admitting what was claimed, storing outcomes
 upkeep       heartbeats, rescuing the jobs of dead workers, retention
 ledger       the jobs in hand, and the moves that await the store
 pace         how many jobs to claim ahead
+quota        how many it may hold of the jobs that its loss would harm
 dispatcher   which process runs which job
 crew         the processes: timeouts, deaths and recycling
 stations     the supervisor's end of one process

@@ -126,6 +126,7 @@ def main(settings: dict[str, Any]) -> None:
         sys.exit(1)
     if runner.is_busy:
         # Stay, so that the supervisor can still find and kill whatever those jobs have started.
+        channel.shutdown(socket.SHUT_WR)
         threading.Event().wait()
 
 

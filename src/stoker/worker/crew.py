@@ -77,7 +77,7 @@ class Crew:
         self._spawn(station.attend(channel))
 
     def _launch(self, *, isolated: bool) -> None:
-        if time.monotonic() < self._no_start_before or self.is_cut_short:
+        if time.monotonic() < self._no_start_before or (isolated and self.is_cut_short):
             return
         settings = {
             "address": self._address,
@@ -137,9 +137,10 @@ class Crew:
             run_times = [outcome.ended - outcome.began for outcome in outcomes if outcome.began]
             if len(run_times) < len(outcomes):
                 self._pace.note_lapse()
-            self._pace.note_finished(len(run_times), sum(run_times))
+            if not finished[0].plan.once:  # those are never claimed ahead
+                self._pace.note_finished(len(run_times), sum(run_times))
             station.idle_since = time.monotonic()
-            self._recycle_if_worn(station)
+            self._recycle_if_worn(station, measure=station.is_isolated)
             self._on_change()
 
     def on_exit(self, station: Station) -> None:
@@ -161,7 +162,7 @@ class Crew:
                 self._ledger.blame(ticket, timed_out(ticket.plan.timeout), mark)
             elif self.is_cut_short:
                 self._ledger.interrupt(ticket, "Its worker was stopped", suspect=False)
-            elif station.is_isolated and not station.was_killed:
+            elif station.is_isolated and not station.board.stop_flags[cell]:
                 self._ledger.blame(ticket, ProcessDied(f"The job's process {ending}."), mark)
             else:
                 self._ledger.interrupt(ticket, f"Its process {ending}", suspect=True)
@@ -213,8 +214,7 @@ class Crew:
                 self._check_deadlines(station, now)
             elif station in pool[1:] and station.was_ready and now - station.idle_since > _IDLE_LIFE:
                 station.stop(_TIME_TO_TIDY)
-            if measures:
-                self._recycle_if_worn(station, measure=True)
+            self._recycle_if_worn(station, measure=measures)
             if station.kill_at is not None and now > station.kill_at:
                 station.kill()
         self.staff()
@@ -243,16 +243,16 @@ class Crew:
             )
         station.kill()
 
-    def _recycle_if_worn(self, station: Station, *, measure: bool = False) -> None:
+    def _recycle_if_worn(self, station: Station, *, measure: bool) -> None:
         most_jobs, most_memory = self._config.max_jobs, self._config.max_memory
         if not station.is_retiring and station.process is not None:
             is_worn = most_jobs is not None and station.jobs_sent >= most_jobs
             # Only after it has worked, or a limit below its size at start would replace it for ever.
-            if most_memory is not None and station.jobs_sent and (measure or station.is_isolated):
+            if most_memory is not None and station.jobs_sent and measure:
                 is_worn = is_worn or station.memory() > most_memory
             if is_worn:
                 self._app.logger.info(f"Replacing {station} after {station.jobs_sent:,} jobs.")
                 station.is_retiring = True
                 self.staff()
-        if station.is_retiring and not station.tickets:
+        if station.is_retiring and not station.tickets and station.kill_at is None:
             station.stop(_TIME_TO_TIDY)

@@ -18,11 +18,12 @@ from stoker.errors import InvalidArguments, StokerError
 from stoker.options import Keep
 from stoker.stores.rows import ACTIVE, WAITING, Claim, Filter, Move, Row, Step, Want, Write
 from stoker.templates import Template
+from stoker.worker.quota import Quota
 
 if TYPE_CHECKING:
     from stoker.app import App
 
-# A job that was in hand at this many lost workers may be what kills them. A worker runs only one
+# A job that was in hand at this many lost workers may be what kills them. A worker holds only one
 # such job at a time, so that the others cannot be dragged along to their limit with it.
 _WARY_AFTER = moves.MAX_LOSSES // 2
 
@@ -111,7 +112,7 @@ class Desk:
             in_use = {tally.group for tally in self.store.tally(waiting, ["queue", "lane"])}
             self.store.change([step for want, step in lanes.items() if (want.queue, want.lane) not in in_use])
 
-    def exchange(self, outcomes: Sequence[Move], limit: int) -> Turnover:
+    def exchange(self, outcomes: Sequence[Move], limit: int, quota: Quota | None = None) -> Turnover:
         """Store these moves, and claim up to `limit` jobs."""
         linked = [move for move in outcomes if move.old.notes and permits.record_touched_by(move)]
         stored = settle(self.store, linked)
@@ -133,7 +134,7 @@ class Desk:
         else:
             stored += plain
         is_full = claim is not None and (len(rows) == limit or sum([len(r.payload) for r in rows]) >= claim.max_bytes)
-        return Turnover(self._admit(rows, stored), stored, len(rows), is_full, exchanged.next_due)
+        return Turnover(self._admit(rows, stored, quota), stored, len(rows), is_full, exchanged.next_due)
 
     def _follow_up(self, stale: list[Move]) -> list[Move]:
         """A refused move may have been applied by a call whose reply was lost, or its job cancelled."""
@@ -152,7 +153,7 @@ class Desk:
     def _is_ours_but_cancelled(self, row: Row) -> bool:
         return row.status == ACTIVE and row.worker == self.worker and read_notes(row.notes).cancel
 
-    def _admit(self, rows: list[Row], stored: list[Move]) -> list[Ticket]:
+    def _admit(self, rows: list[Row], stored: list[Move], quota: Quota | None) -> list[Ticket]:
         if self._revision != self.app.revision:
             self._revision, self._plain_plans = self.app.revision, {}
         plans = self._plain_plans
@@ -160,11 +161,11 @@ class Desk:
         for row in rows:
             plan = plans.get((row.name, row.queue))
             if plan is None or row.options or row.notes:
-                return tickets + self._admit_with_care(rows[len(tickets) :], stored)
+                return tickets + self._admit_with_care(rows[len(tickets) :], stored, quota)
             tickets.append(Ticket(row, plan))
         return tickets
 
-    def _admit_with_care(self, rows: list[Row], stored: list[Move]) -> list[Ticket]:
+    def _admit_with_care(self, rows: list[Row], stored: list[Move], quota: Quota | None) -> list[Ticket]:
         now = self.store.clock.now()
         tickets: dict[str, Ticket] = {}
         strangers: list[Row] = []
@@ -175,9 +176,11 @@ class Desk:
                 continue
             try:
                 plan = self._plan(row)
-                if plan.key is not None or plan.once:
+                ticket = tickets[row.id] = Ticket(row, plan)
+                if (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
+                    requests.append(self.app.retaining(moves.handed_back(row, now, quota.delay_for(ticket))))
+                elif plan.key is not None or plan.once:
                     requests.append(self._request(row, plan))
-                tickets[row.id] = Ticket(row, plan)
             except StokerError as error:
                 requests.append(self.app.retaining(moves.failed_outright(row, error.with_traceback(None), now)))
         self._set_aside(strangers, now)

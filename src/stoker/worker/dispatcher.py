@@ -8,7 +8,7 @@ from itertools import groupby
 from stoker.errors import Unsupported
 from stoker.worker.config import WorkerConfig
 from stoker.worker.crew import Crew
-from stoker.worker.desk import Ticket
+from stoker.worker.desk import Plan, Ticket
 from stoker.worker.ledger import Ledger
 from stoker.worker.pace import Pace
 from stoker.worker.stations import Station
@@ -16,7 +16,6 @@ from stoker.worker.stations import Station
 # A job with a slot waiting for it is still not started later than this after its claim, which bounds
 # how far a pause or a cancel can lag.
 _START_WITHIN = 1.0
-_WARY_DELAY = 2.0
 
 
 class Dispatcher:
@@ -70,7 +69,7 @@ class Dispatcher:
         backlog = self._backlog
         while position < len(backlog):
             plan = backlog[position].plan
-            if not (plan.isolated or plan.suspect or plan.wary):
+            if not self._is_set_apart(plan):
                 end = self._end_of_ordinary(position)
                 left += self._share_out(backlog[position:end])
                 position = end
@@ -81,7 +80,7 @@ class Dispatcher:
             position += 1
             if not self._place(ticket):
                 left.append(ticket)
-                unhoused += self._wants_isolation(ticket) and not plan.wary
+                unhoused += 1
         self._backlog = left + backlog[position:]
         if unhoused:
             self._crew.grow_pool(unhoused)
@@ -91,31 +90,25 @@ class Dispatcher:
         known = backlog[start].plan
         for position in range(start, len(backlog)):
             if (plan := backlog[position].plan) is not known:
-                if plan.isolated or plan.suspect or plan.wary:
+                if self._is_set_apart(plan):
                     return position
                 known = plan
         return len(backlog)
 
-    def _wants_isolation(self, ticket: Ticket) -> bool:
-        return self._can_isolate and (ticket.plan.isolated or ticket.plan.suspect)
+    def _is_set_apart(self, plan: Plan) -> bool:
+        return plan.isolated or (plan.suspect and self._can_isolate)
 
     def _place(self, ticket: Ticket) -> bool:
-        """Send on one job that needs special care, and say whether it is dealt with."""
+        """Send on one job that needs a process of its own, and say whether it is dealt with."""
         if ticket.is_released:
             return True
-        if ticket.plan.isolated and not self._can_isolate:
+        if not self._can_isolate:
             self._ledger.blame(ticket, Unsupported(CANNOT_ISOLATE.format(task=ticket.row.name)), 0)
             return True
-        if ticket.plan.wary and any(t.plan.wary for s in self._crew.stations for t in s.tickets.values()):
-            return False
-        if not self._wants_isolation(ticket):
-            return not self._share_out([ticket])
         for station in self._crew.stations:
             if station.is_isolated and station.takes_jobs and not station.tickets:
                 station.assign([ticket], 1)
                 return True
-        if ticket.plan.wary:
-            self._crew.grow_pool(1)
         return False
 
     def _share_out(self, tickets: list[Ticket]) -> list[Ticket]:
@@ -140,8 +133,7 @@ class Dispatcher:
         chosen = {id(ticket) for ticket in tickets or ()}
         lapsed = [t for t in self._backlog if (now > t.start_by if tickets is None else id(t) in chosen)]
         for ticket in lapsed:
-            # Without the delay, those waiting behind a long wary job would keep others from being claimed.
-            self._ledger.hand_back(ticket, _WARY_DELAY * ticket.plan.wary)
+            self._ledger.hand_back(ticket)
         if lapsed:
             self._backlog = [ticket for ticket in self._backlog if not ticket.is_released]
             self._pace.note_lapse()

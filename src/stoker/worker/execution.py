@@ -71,12 +71,8 @@ def judge(app: App, row: Row, error: BaseException) -> Verdict:
     def ask(option: str, users: Callable[[], T], ours: Callable[[], T]) -> T:
         try:
             return users()
-        except Exception as fault:
-            log_error(
-                app.logger,
-                f"The {option} of {row.name} failed on job {row.id}, so the default applies",
-                fault,
-            )
+        except (Exception, SystemExit) as fault:
+            log_error(app.logger, f"The {option} of {row.name} failed on job {row.id}, so the default applies", fault)
             return ours()
 
     def backoff() -> float:

@@ -85,8 +85,8 @@ class Ledger:
             return moves.interrupted(row, ended, "Another job held up the event loop", suspect=True)
         return moves.judged(row, judge(self._app, row, timed_out(ticket.plan.timeout)), began, ended)
 
-    def hand_back(self, ticket: Ticket, delay: float = 0) -> None:
-        self.release(ticket, moves.handed_back(ticket.row, self._clock.estimate(), delay))
+    def hand_back(self, ticket: Ticket) -> None:
+        self.release(ticket, moves.handed_back(ticket.row, self._clock.estimate()))
 
     def interrupt(self, ticket: Ticket, cause: str, *, suspect: bool) -> None:
         self.release(ticket, moves.interrupted(ticket.row, self._clock.estimate(), cause, suspect=suspect))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 import socket
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from typing import TypeVar
 
 from stoker.threads import start_thread
@@ -19,8 +19,8 @@ def _take_all(items: deque[T]) -> list[T]:
 
 
 class Outbox:
-    def __init__(self, channel: socket.socket) -> None:
-        self._channel = channel
+    def __init__(self, channel: socket.socket, on_cut_off: Callable[[], object]) -> None:
+        self._channel, self._on_cut_off = channel, on_cut_off
         self._outcomes: deque[Outcome] = deque()
         self._progress: deque[tuple[str, int]] = deque()
         self._overdue: deque[int] = deque()
@@ -55,10 +55,12 @@ class Outbox:
 
     def _send(self) -> None:
         is_open = True
-        with suppress(OSError):
+        try:
             while is_open:
                 is_open = self._bell.get()
                 self._is_rung = False
                 # Outcomes first, so that a job's progress never comes in a later report than its end.
                 report = Report(_take_all(self._outcomes), _take_all(self._progress), _take_all(self._overdue))
                 self._channel.sendall(framed(report))
+        except OSError:  # a task may have closed our socket, which the supervisor would never notice
+            self._on_cut_off()

@@ -33,13 +33,13 @@ _CANCEL_GRACE = 0.5
 
 
 class Runner:
-    """`on_abandoned` is called, on any thread, if the supervisor goes away without a Stop."""
+    """`on_abandoned` is called, on any thread, if the supervisor can no longer be reached."""
 
     def __init__(self, app: App, channel: socket.socket, board: Board, on_abandoned: Callable[[], object]) -> None:
         self.app = app
         self.context: Any = None
         self._channel, self._board, self._on_abandoned = channel, board, on_abandoned
-        self._outbox = Outbox(channel)
+        self._outbox = Outbox(channel, on_abandoned)
         self._for_loop, self._for_threads = Line(self._wake_coroutines), Line(self._wake_threads)
         self._slots = Slots(self._for_loop, self._for_threads)
         self._turns = itertools.count()
@@ -103,14 +103,16 @@ class Runner:
     # Orders are read on a thread, so that they get through while a coroutine blocks the loop.
 
     def _take_orders(self) -> None:
-        with suppress(OSError), self._channel.makefile("rb") as orders:
-            while len(header := orders.read(protocol.HEADER.size)) == protocol.HEADER.size:
-                (size,) = protocol.HEADER.unpack(header)
-                if len(body := orders.read(size)) < size:
-                    break
-                self._obey(protocol.decode_order(body))
-        self._on_abandoned()
-        self._on_loop(self._stop.set)
+        try:
+            with suppress(OSError), self._channel.makefile("rb") as orders:
+                while len(header := orders.read(protocol.HEADER.size)) == protocol.HEADER.size:
+                    (size,) = protocol.HEADER.unpack(header)
+                    if len(body := orders.read(size)) < size:
+                        break
+                    self._obey(protocol.decode_order(body))
+        finally:  # also if no more threads can be started: a runner that is deaf must not stay
+            self._on_abandoned()
+            self._on_loop(self._stop.set)
 
     def _on_loop(self, call: Callable[..., object], *args: object) -> None:
         with suppress(RuntimeError):  # it has closed

@@ -80,6 +80,13 @@ class Station(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport  # type: ignore[assignment]
+        if self.was_told_to_stop:  # before it could be told
+            self.send(protocol.Stop())
+
+    def eof_received(self) -> None:
+        # It has wound down, and only the jobs that it cannot stop are keeping it.
+        if self.was_told_to_stop and self.tickets and self.process is not None:
+            self.kill()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport, self.is_retiring = None, True
@@ -140,7 +147,9 @@ class Station(asyncio.Protocol):
         descendants = []
         if self.process.returncode is None:
             with suppress(psutil.Error):
-                descendants = psutil.Process(self.process.pid).children(recursive=True)
+                process = psutil.Process(self.process.pid)
+                process.suspend()  # so that it starts no more
+                descendants = process.children(recursive=True)
         self.process.kill()
         for descendant in descendants:
             with suppress(psutil.Error):

@@ -24,6 +24,7 @@ from stoker.worker.dispatcher import CANNOT_ISOLATE, Dispatcher
 from stoker.worker.ledger import Ledger, log_stored
 from stoker.worker.pace import Pace
 from stoker.worker.protocol import Board
+from stoker.worker.quota import Quota
 from stoker.worker.upkeep import Contact, Upkeep
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _AUDIT_WHILE_BUSY = 0.5
 _AUDIT_WHILE_IDLE = 5.0
 _TIME_TO_DIE = 0.8
 _TIME_TO_TIDY = 5.0
+_TIME_TO_GIVE_UP = 3.0  # after a second signal, on a store that does not answer
 
 
 class Supervisor:
@@ -55,6 +57,7 @@ class Supervisor:
 
         self.desk = Desk(app, config.queues)
         self._pace, self._contact = Pace(), Contact(app.logger)
+        self._quota = Quota(config.concurrency * config.processes)
         self._ledger = Ledger(app, self._nudged.set, can_isolate=self._can_isolate)
         self.crew = Crew(app, config, address, self._ledger, self._pace, self._spawn, self._on_capacity)
         self._dispatcher = Dispatcher(config, self.crew, self._ledger, self._pace, can_isolate=self._can_isolate)
@@ -82,7 +85,7 @@ class Supervisor:
         now = time.monotonic()
         self._grace_ends = min(self._grace_ends, now if at_once else now + self._config.grace)
         if at_once:
-            self._give_up_at = min(self._give_up_at, now + 2 * _TIME_TO_DIE)
+            self._give_up_at = min(self._give_up_at, now + _TIME_TO_GIVE_UP)
         self.crew.is_stopping = self._upkeep.is_stopping = True
         self._stopping.set()
 
@@ -108,12 +111,7 @@ class Supervisor:
         on_ready()
         upkeep = self._upkeep
         beating = self._spawn(upkeep.keep_beating())
-        for duty in (
-            self._keep_exchanging,
-            upkeep.keep_rescuing,
-            upkeep.keep_finding_lanes,
-            upkeep.keep_tidying,
-        ):
+        for duty in (self._keep_exchanging, upkeep.keep_rescuing, upkeep.keep_up_to_date, upkeep.keep_tidying):
             self._spawn(duty())
         start_thread("watch", self._listen)
         await self._stopping.wait()
@@ -167,7 +165,8 @@ class Supervisor:
             await self._until(lambda: not ledger.tickets)
         if not (is_settled := await self._until(is_all_stored, self._app.settings.timeout)):
             logger.error("The store could not be told about every job. Another worker will take them back.")
-        time_to_tidy = _TIME_TO_DIE if crew.is_cut_short else max(self._grace_ends - time.monotonic(), _TIME_TO_TIDY)
+        is_hurried = crew.is_cut_short and not crew.has_events
+        time_to_tidy = _TIME_TO_DIE if is_hurried else max(self._grace_ends - time.monotonic(), _TIME_TO_TIDY)
         await self._until(lambda: not crew.has_events, time_to_tidy)
         for station in crew.stations:
             station.stop(time_to_tidy)
@@ -272,8 +271,9 @@ class Supervisor:
         if limit:
             self._may_have_work, self._claimed_at = False, began
         outcomes = ledger.take_pending()
+        self._quota.renew(ledger.tickets)
         try:
-            turnover = await in_thread(self.desk.exchange, outcomes, limit)
+            turnover = await in_thread(self.desk.exchange, outcomes, limit, self._quota)
         except StokerError:
             ledger.restore_pending(outcomes)
             raise
@@ -282,6 +282,8 @@ class Supervisor:
             self._dispatcher.accept(tickets, 0 if self._stopping.is_set() else self._upkeep.safe_until)
         size = sum([len(ticket.row.payload) for ticket in tickets]) // max(len(tickets), 1)
         self._pace.note_exchange(time.monotonic() - began, turnover.claimed - len(tickets), size)
+        if self._quota.was_exceeded:
+            self._pace.note_lapse()
         self._announce(turnover.stored)
         if turnover.is_full or len(tickets) < turnover.claimed:
             self._on_hint()

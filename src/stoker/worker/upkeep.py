@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -38,6 +39,8 @@ class Presence:
     def __init__(self, desk: Desk, config: WorkerConfig) -> None:
         self._desk, self._config = desk, config
         self._started_at = 0
+        self._lock = threading.Lock()  # a beat that is under way must not land after we leave
+        self._has_left = False
 
     def beat(self, running: list[RunningInfo], *, stopping: bool) -> list[str]:
         """Returns the workers that hold jobs and have no such record."""
@@ -48,9 +51,12 @@ class Presence:
             desk.worker, socket.gethostname(), os.getpid(), desk.queues, config.processes, config.concurrency,
             as_datetime(self._started_at), as_datetime(now), stopping, running,
         )  # fmt: skip
-        return desk.store.heartbeat(desk.worker, msgspec.json.encode(info), config.lease)
+        with self._lock:
+            return [] if self._has_left else desk.store.heartbeat(desk.worker, msgspec.json.encode(info), config.lease)
 
     def leave(self) -> None:
+        with self._lock:
+            self._has_left = True
         self._desk.store.change([Step(writes=[Write(WORKER_RECORDS + self._desk.worker, None)])])
 
 
@@ -146,9 +152,11 @@ class Upkeep:
             rescued += decide_and_settle(store, list(store.get(batch).values()), take_back)
         return rescued
 
-    async def keep_finding_lanes(self) -> None:
+    async def keep_up_to_date(self) -> None:
         while True:
             await asyncio.sleep(1)
+            # Left to a heartbeat, this could wait on a silent connection for longer than the lease.
+            await self._try("Reading the store's clock", self._desk.store.clock.renew_early)
             if await self._try("Looking for jobs set aside", self._desk.find_lanes):
                 self._on_news([])
 
