@@ -15,7 +15,7 @@ import tempfile
 import threading
 import traceback
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from stoker.errors import ConfigError
 from stoker.loading import load_app
@@ -53,12 +53,12 @@ def launch(settings: dict[str, Any], cells: int) -> Child:
         if sys.platform == "win32":
             name = f"stoker-{secrets.token_hex(16)}"
             memory = mmap.mmap(-1, size, tagname=name)
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, executable=sys._base_executable, env=_venv())
+            # A venv's python.exe is only a launcher, and the socket must go to the real process.
+            python, env = vars(sys)["_base_executable"], {**os.environ, "__PYVENV_LAUNCHER__": sys.executable}
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, executable=python, env=env)
             handles = {"board": name, "channel": theirs.share(process.pid).hex()}
         else:
-            with (
-                open(os.memfd_create("stoker"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile() as file
-            ):
+            with _nameless_file() as file:
                 file.truncate(size)
                 memory = mmap.mmap(file.fileno(), size)
                 handles = {"board": file.fileno(), "channel": theirs.fileno()}
@@ -76,9 +76,10 @@ def launch(settings: dict[str, Any], cells: int) -> Child:
     return Child(process, ours, Board(memory))
 
 
-def _venv() -> dict[str, str]:
-    # On Windows a venv's python.exe is only a launcher, and the socket must go to the real process.
-    return {**os.environ, "__PYVENV_LAUNCHER__": sys.executable}
+def _nameless_file() -> IO[bytes]:
+    if sys.platform == "linux":  # needs no writable folder
+        return open(os.memfd_create("stoker"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def _attach(settings: dict[str, Any]) -> tuple[socket.socket, Board]:
