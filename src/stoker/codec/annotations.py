@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
 from collections.abc import Iterator
 from datetime import date, datetime
 from pathlib import PurePath
@@ -95,7 +94,7 @@ def _has_loose_equality(part: object) -> bool:
         return False
     kind: Any = getattr(part.cls, "__origin__", part.cls)
     if models.is_model(kind):
-        return kind.__eq__ is not sys.modules["pydantic"].BaseModel.__eq__
+        return not models.has_stock_equality(kind)
     if dataclasses.is_dataclass(kind) and not all(field.compare for field in dataclasses.fields(kind)):
         return True
     # A generated __eq__ comes from no file.

@@ -17,7 +17,7 @@ from msgspec.structs import asdict, astuple
 
 from stoker import checks
 from stoker.codec.annotations import decode_other
-from stoker.codec.changes import is_made_of_builtins
+from stoker.codec.changes import is_plain
 from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, encode_json, is_deeper
 from stoker.errors import ConfigError, InvalidArguments
 
@@ -122,7 +122,7 @@ class Signature:
                 if (
                     (len(raw) <= 2 * MAX_DEPTH or not is_deeper(raw, MAX_DEPTH))
                     and self._decode(raw) == given
-                    and (self._doubted_values is None or is_made_of_builtins(self._doubted_values(given)))
+                    and (self._doubted_values is None or is_plain(self._doubted_values(given)))
                 ):
                     return raw
             except Exception:  # the careful way below finds the argument at fault, if there is one

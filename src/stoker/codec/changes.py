@@ -6,27 +6,40 @@ import dataclasses
 import marshal
 import math
 from collections.abc import Iterable
-from datetime import datetime, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
+
+from stoker.codec.models import has_stock_equality, is_model
 
 Change = tuple[Any, Any]
 
+# Under Any these arrive as they are, or as unequal text.
+_SCALARS = frozenset((type(None), bool, int, float, str, date, datetime, Decimal, UUID))
 
-def is_made_of_builtins(value: Any) -> bool:
-    """Whether it holds no instance of any other class, not even of a subclass. Nothing is quicker at this."""
+
+def is_plain(value: Any) -> bool:
+    """Whether a value that arrives equal surely arrives unchanged. An enum that equals an int would not."""
     try:
-        marshal.dumps(value, 2)
+        marshal.dumps(value, 2)  # takes the builtins and no subclass of one, and nothing is quicker at that
     except ValueError:
-        return False
-    return True
+        if type(value) in (list, tuple):
+            parts = value
+        elif is_model(type(value)) and has_stock_equality(type(value)):
+            parts = [*vars(value).values(), value.__pydantic_extra__]
+        else:
+            return False
+    else:
+        return True
+    return all(is_plain(part) for part in parts if type(part) not in _SCALARS)
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
     kind = type(value)
     if hasattr(kind, "__pydantic_private__"):
         extra, private = value.__pydantic_extra__ or {}, value.__pydantic_private__ or {}
-        return {name: getattr(value, name, None) for name in kind.model_fields} | extra | private
+        return {name: getattr(value, name, None) for name in kind.__pydantic_fields__} | extra | private
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
     elif hasattr(kind, "__attrs_attrs__"):
@@ -40,6 +53,8 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def first_change(sent: Any, arrived: Any, strict: bool) -> Change | None:
     """With `strict`, the class of every part counts too. Without, only that of a part with fields."""
+    if type(sent) is type(arrived) and is_plain(sent) and sent == arrived:
+        return None
     fields = fields_of(sent)
     if type(sent) is not type(arrived):
         is_widened = type(sent) is int and isinstance(arrived, float | Decimal)

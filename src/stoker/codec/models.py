@@ -13,6 +13,10 @@ def is_model(kind: object) -> bool:
     return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
 
 
+def has_stock_equality(kind: Any) -> bool:
+    return kind.__eq__ is sys.modules["pydantic"].BaseModel.__eq__
+
+
 def dump_model(model: Any) -> msgspec.Raw:
     return msgspec.Raw(model.model_dump_json(round_trip=True, by_alias=False, warnings=False))
 

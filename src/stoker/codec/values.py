@@ -9,7 +9,7 @@ import msgspec
 
 from stoker.checks import shown
 from stoker.codec.annotations import decode_other, describe, encode_other, traits_of
-from stoker.codec.changes import fields_of, first_change, has_nan, is_made_of_builtins
+from stoker.codec.changes import fields_of, first_change, has_nan, is_plain
 from stoker.errors import ConfigError, InvalidArguments, TooLarge
 
 MAX_DEPTH = 100
@@ -73,7 +73,7 @@ class ValueCodec:
             if is_deeper(raw, MAX_DEPTH):
                 raise RecursionError
             arrived = self._decode(raw)
-            if arrived == value and (self.trusts_equality or is_made_of_builtins(value)):
+            if arrived == value and (self.trusts_equality or is_plain(value)):
                 return raw
             change = first_change(value, arrived, self._is_untyped)
         except RecursionError:
