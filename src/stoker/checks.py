@@ -81,5 +81,5 @@ def one_of(what: str, value: object, known: Collection[str]) -> str:
     if isinstance(value, str) and value in known:
         return value
     nearest = difflib.get_close_matches(str(value), known, n=1)
-    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known) or 'none'}."
+    advice = f"Did you mean {str(nearest[0])!r}?" if nearest else f"Choose from: {', '.join(known) or 'none'}."
     raise ConfigError(f"{_short(value)} is not {what}. {advice}")
