@@ -121,7 +121,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         if not isinstance(error, sqlite3.Error):
             return error
         code = _code(error)
-        if "Could not decode to UTF-8" in str(error) and not self._has_damaged_text:
+        if "Could not decode to UTF-8" in str(error):
             self._has_damaged_text = True
             return Transient("a row holds text that is not UTF-8", applied=False)
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
