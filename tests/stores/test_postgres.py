@@ -1,0 +1,124 @@
+"""What is particular to PostgreSQL, through the public API."""
+
+import time
+
+import pytest
+
+from stoker import ConfigError, StoreUnavailable, Unsupported
+from tests.api.tools import PATIENCE, apps_at, echo_task, only_on, total
+from tests.api.tour import take_tour
+from tests.support.places import wait_for
+
+psycopg = pytest.importorskip("psycopg")
+direct = only_on("postgres")
+
+
+@pytest.fixture
+def make_app(place):
+    with apps_at(place) as make_app:
+        yield make_app
+
+
+@pytest.fixture
+def by_hand(place):
+    with psycopg.connect(place.url, autocommit=True) as connection:
+        yield connection
+
+
+@only_on("postgres", "pgbouncer")
+def test_a_wrong_password_is_refused_without_waiting_for_it_to_mend(make_app, place):
+    with pytest.raises(StoreUnavailable, match=r"stoker:\*\*\*@.* refused the call.*authentication failed") as caught:
+        make_app(place.url.replace("s3cret", "s3cret-wrong")).enqueue("t")
+    assert "s3cret" not in str(caught.value)
+
+
+@direct
+def test_a_missing_database_is_named(make_app, place):
+    with pytest.raises(StoreUnavailable, match='"postgres_missing" does not exist'):
+        make_app(f"{place.url}_missing").enqueue("t")
+
+
+@direct
+@pytest.mark.parametrize("flaw", ["?no_such_setting=1", "?sslmode"])
+def test_a_bad_url_is_a_config_error(make_app, place, flaw):
+    with pytest.raises(ConfigError, match="not a PostgreSQL URL") as caught:
+        make_app(place.url + flaw).enqueue("t")
+    assert "s3cret" not in str(caught.value)
+
+
+@direct
+def test_a_standby_can_be_read_but_takes_no_job(make_app, postgres_server):
+    app = make_app()
+    job = app.enqueue("t")
+    with postgres_server.standby() as standby:
+        reader = make_app(standby.url, store_timeout=0.5)
+        assert reader.jobs.query() == [job]
+        for client in (reader, make_app(standby.url, store_timeout=0.5, namespace="not_set_up")):
+            with pytest.raises(StoreUnavailable, match="read-only replica"):
+                client.enqueue("t")
+        with psycopg.connect(standby.url) as connection, pytest.raises(Unsupported):
+            app.enqueue("t", connection=connection)
+
+
+@direct
+def test_a_role_without_ddl_rights_works_once_the_schema_was_run_by_hand(make_app, place, by_hand):
+    role = place.namespace
+    by_hand.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'coal-s3cret'; CREATE SCHEMA {role}")
+    by_hand.execute(f"GRANT USAGE ON SCHEMA {role} TO {role}; SET search_path = {role}")
+    app = make_app(place.url.replace("//stoker:", f"//{role}:"))
+    with pytest.raises(ConfigError, match="stoker migrate --sql"):
+        app.enqueue("t")
+
+    by_hand.execute(app.store.schema())
+    by_hand.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {role} TO {role}")
+    by_hand.execute(f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA {role} TO {role}")
+    take_tour(app)
+
+    # A connection whose search path does not lead to our tables still reaches them.
+    by_hand.execute("RESET search_path")
+    with by_hand.transaction():
+        job = app.enqueue("t", connection=by_hand)
+    assert job.refresh().status == "waiting"
+
+
+@direct
+def test_a_newer_format_is_refused(make_app, place, by_hand):
+    make_app().enqueue("t")
+    by_hand.execute(f"UPDATE {place.namespace}_format SET stoker_format = 99")
+    with pytest.raises(ConfigError, match=r"format 99.*Upgrade Stoker"):
+        make_app().enqueue("t")
+
+
+@direct
+@pytest.mark.parametrize("table", ["history", "format"])
+def test_foreign_tables_with_our_names_are_left_alone(make_app, place, by_hand, table):
+    by_hand.execute(f"CREATE TABLE {place.namespace}_{table} (theirs integer)")
+    with pytest.raises(ConfigError, match="not Stoker's"):
+        make_app().enqueue("t")
+    names = by_hand.execute("SELECT relname FROM pg_class WHERE starts_with(relname, %s)", [place.namespace])
+    assert names.fetchall() == [(f"{place.namespace}_{table}",)]
+
+
+@only_on("pgbouncer")
+def test_everything_works_through_pgbouncer(make_app, by_hand):
+    app = make_app()
+    take_tour(app)
+    with by_hand.transaction():
+        job = app.enqueue("t", connection=by_hand)
+        assert app.jobs.get(job.id) is None
+    assert job.refresh().status == "waiting"
+
+
+@direct
+def test_an_old_snapshot_does_not_grow_the_backlog(make_app, by_hand):
+    app, backlog = make_app(), []
+    job = echo_task(app).prepare(1)
+    with app.worker():
+        by_hand.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()")
+        began = time.monotonic()
+        for tick in range(60):  # 200 jobs a second
+            time.sleep(max(began + tick / 20 - time.monotonic(), 0))
+            app.enqueue_many([job] * 10)
+            backlog.append(total(app, status="waiting"))
+        wait_for(lambda: total(app, status="completed") == 600, PATIENCE)
+    assert min(backlog[-20:]) <= 50
