@@ -5,12 +5,12 @@ import importlib
 import pytest
 
 from stoker.stores.urls import url
-from tests.support.places import Place, start_or_skip
+from tests.support.places import Place, kinds, start_or_skip
 
 
-def _servers():
+def _servers(module=""):
     # Imported late, so that tests on SQLite need no driver.
-    return importlib.import_module("tests.support.servers")
+    return importlib.import_module(f"tests.support.servers.{module}".rstrip("."))
 
 
 @pytest.fixture(autouse=True)
@@ -18,11 +18,11 @@ def _no_ambient_store(monkeypatch):
     monkeypatch.delenv("STOKER_URL", raising=False)
 
 
-@pytest.fixture(params=["sqlite", "redis", "postgres"])
+@pytest.fixture(params=kinds("sqlite", "redis", "postgres"))
 def place(request, tmp_path) -> Place:
     """An empty store. Choose its kinds with `parametrize("place", [...], indirect=True)`.
 
-    The further kinds are memory, valkey, cluster, sentinel and pgbouncer.
+    The further kinds are memory, valkey, cluster, sentinel, pgbouncer, mysql, mariadb, mongo and mongo_standalone.
     """
     kind = request.param
     if kind == "sqlite":
@@ -66,4 +66,28 @@ def postgres_server():
 @pytest.fixture(scope="session")
 def pgbouncer_server(postgres_server):
     with start_or_skip(lambda: _servers().PgBouncer(postgres_server)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    with start_or_skip(lambda: _servers("mysql").Mysql()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with start_or_skip(lambda: _servers("mysql").Mariadb()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongo_server():
+    with start_or_skip(lambda: _servers("mongo").Mongo()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongo_standalone_server():
+    with start_or_skip(lambda: _servers("mongo").Mongo(replica_set=False)) as server:
         yield server

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from msgspec.structs import replace
 
 from stoker import checks
+from stoker.cache import Cache
 from stoker.checks import Duration
 from stoker.codec import check_size, encode_plain_arguments
 from stoker.engine.records import PAUSED, WorkerInfo, live_workers
@@ -42,7 +43,10 @@ MaybeMove = TypeVar("MaybeMove", bound=Move | None)
 Lifespan = TypeVar("Lifespan", bound=Callable[[], Any])
 
 _NAMESPACE = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")
-_OWN_ARGUMENTS = ("url", "namespace", "store_timeout", "pool_size", "driver_options", "max_payload", "logger")
+_OWN_ARGUMENTS = (
+    "url", "namespace", "store_timeout", "pool_size", "driver_options", "max_payload", "logger", "timezone", "cache",
+    "statsd",
+)  # fmt: skip
 
 
 class App:
@@ -58,6 +62,9 @@ class App:
         driver_options: Mapping[str, Any] | None = None,
         max_payload: int = 1 << 20,
         logger: Logger | None = None,
+        timezone: str = "UTC",
+        cache: str | None = None,
+        statsd: str | None = None,
         **options: Unpack[AppOptions],
     ) -> None:
         if url is not None and not isinstance(url, str):
@@ -91,6 +98,7 @@ class App:
         self.revision = 0  # counts the declarations that can change a policy
         self._policies: dict[tuple[str, str | None], Policy] = {}
         self._stores: dict[None, Store] = {}
+        self.cache = Cache(self, cache)
 
     def __repr__(self) -> str:
         return f"<App {self.url} namespace={self.namespace}>"
@@ -120,6 +128,7 @@ class App:
         """Close idle connections. The app connects again if it is used."""
         for store in self._stores.values():
             store.close()
+        self.cache.close()
 
     aclose = twin(close)
 

@@ -4,9 +4,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.places import kinds
+
 from .tools import store_at
 
-EVERY_KIND = ["sqlite", "memory", "redis", "valkey", "cluster", "postgres", "pgbouncer"]
+EVERY_KIND = kinds("sqlite", "memory", "redis", "valkey", "cluster", "postgres", "pgbouncer")
 
 
 @pytest.hookimpl(tryfirst=True)

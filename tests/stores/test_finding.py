@@ -189,3 +189,10 @@ def test_tallies_by_every_field_with_every_sum(store, rows):
 def test_an_emptied_group_is_not_tallied(store):
     apply(store, *map(drop, add_many(store, 2)))
     assert store.tally(ALL, []) == store.tally(ALL, ["queue"]) == store.tally(ALL, [], ["attempt"]) == []
+
+
+def test_a_filter_can_name_one_lane(store):
+    rows = {lane: add_many(store, 2, lane=lane) for lane in ("", "intake", "message", "task:intake")}
+    for lane, wanted in rows.items():
+        assert [row for batch in store.find(Filter(lane=lane), Order("place")) for row in batch] == wanted
+        assert [tally.count for tally in store.tally(Filter(lane=lane), [])] == [2]

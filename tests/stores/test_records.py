@@ -1,7 +1,9 @@
 """Keyed records: values, expiry and prefixes."""
 
+from msgspec.structs import astuple
+
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import Step, Write
+from stoker.stores.rows import Listed, Step, Write
 
 from .tools import HOUR, write
 
@@ -67,3 +69,16 @@ def test_thousands_of_records_at_once(store):
     assert store.read(list(records)) == store.scan("k:") == records
     assert store.change([Step(expect=records, writes=[Write(key, None) for key in records])]) == [True]
     assert store.scan("") == {}
+
+
+def test_a_listing_pages_through_keys_and_sizes_and_includes_the_expired(store):
+    soon = store.clock.now() + HOUR
+    wanted = [Listed(f"k:{stem}", size, soon * (size % 2)) for size, stem in enumerate(["", "A", "a", "b", "é", "🔥"])]
+    writes = [Write(key, b"\xff" * size, at) for key, size, at in map(astuple, wanted)]
+    store.change([Step(writes=[*writes, Write("j", b""), Write("l", b"")])])
+    store.clock.advanced += 2 * HOUR
+    assert store.listing("k:") == store.listing("k:", after="a") == wanted
+    assert store.listing("k:", limit=2) == wanted[:2]
+    assert store.listing("k:", after="k:", limit=3) == wanted[1:4]
+    assert store.listing("k:", after="k:b") == wanted[4:]
+    assert store.listing("k:", after="z") == []

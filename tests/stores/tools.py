@@ -26,7 +26,7 @@ from stoker.stores.rows import (
     Want,
     Write,
 )
-from tests.support.places import Place, wait_for
+from tests.support.places import Place, kinds, wait_for
 
 HOUR = 3600 * SECOND
 STATUSES = (*LIVE, *FINISHED)
@@ -35,8 +35,8 @@ ALL = Filter()
 BY_ID = Order()
 
 # One kind of each implementation, and those that several clients can share.
-MAIN_KINDS = ["sqlite", "redis", "postgres"]
-SHARED_KINDS = [*MAIN_KINDS, "cluster", "pgbouncer"]
+MAIN_KINDS = kinds("sqlite", "redis", "postgres")
+SHARED_KINDS = kinds(*MAIN_KINDS, "cluster", "pgbouncer")
 
 _numbers = itertools.count(1)
 

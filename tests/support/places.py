@@ -14,6 +14,11 @@ import pytest
 T = TypeVar("T")
 
 
+def kinds(*usual: str) -> list[str]:
+    """These kinds of store, unless $STOKER_TEST_STORES names others, as in "mariadb,valkey"."""
+    return os.environ.get("STOKER_TEST_STORES", "").replace(",", " ").split() or list(usual)
+
+
 def new_namespace() -> str:
     return f"test_{secrets.token_hex(6)}"
 

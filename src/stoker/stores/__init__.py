@@ -22,6 +22,8 @@ class _Kind(NamedTuple):
 _SQLITE = _Kind("stoker.stores.sql.sqlite", "SqliteStore")
 _REDIS = _Kind("stoker.stores.redis", "RedisStore", ("redis", "hiredis"), "redis")
 _POSTGRES = _Kind("stoker.stores.sql.postgres", "PostgresStore", ("psycopg",), "postgres")
+_MYSQL = _Kind("stoker.stores.sql.mysql", "MysqlStore", ("pymysql",), "mysql")
+_MONGO = _Kind("stoker.stores.mongo", "MongoStore", ("pymongo",), "mongo")
 _KINDS = {
     "sqlite": _SQLITE,
     "memory": _SQLITE,
@@ -33,6 +35,10 @@ _KINDS = {
     "rediss+cluster": _REDIS,
     "postgresql": _POSTGRES,
     "postgres": _POSTGRES,
+    "mysql": _MYSQL,
+    "mariadb": _MYSQL,
+    "mongodb": _MONGO,
+    "mongodb+srv": _MONGO,
 }
 
 

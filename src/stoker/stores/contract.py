@@ -20,6 +20,7 @@ from stoker.stores.rows import (
     Exchanged,
     Filter,
     GroupField,
+    Listed,
     Move,
     Order,
     Position,
@@ -137,6 +138,13 @@ class Store(ABC):
     def scan(self, prefix: str) -> dict[str, bytes]:
         """The records whose keys start with this text. It need not be a snapshot."""
 
+    @abstractmethod
+    def listing(self, prefix: str, after: str = "", limit: int = 1000) -> list[Listed]:
+        """The next records under a prefix whose keys sort after `after`, in the order of their UTF-8 bytes.
+
+        It includes those that have expired but are not yet removed. Fewer than `limit` means that it is the last page.
+        """
+
     # The store itself.
 
     @abstractmethod
@@ -155,13 +163,21 @@ class Store(ABC):
         """The statements that set this store up, for those who must run them by hand."""
         raise Unsupported(f"{self.label} has no SQL schema.")
 
-    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
-        """Add rows inside the caller's open transaction, which is neither committed nor rolled back."""
+    def add_within(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes] | None = None
+    ) -> dict[str, bytes]:
+        """Add rows inside the caller's open transaction, which is neither committed nor rolled back.
+
+        It also creates those records of `reserve` that do not exist, and returns the others as they are,
+        without keeping anyone from changing them. Either argument may be empty.
+        """
         raise Unsupported(f"{self.label} cannot hold a job inside a transaction of yours.")
 
-    async def aadd_within(self, connection: object, rows: Sequence[Row]) -> None:
+    async def aadd_within(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes] | None = None
+    ) -> dict[str, bytes]:
         """The same, for a connection that may have to be awaited."""
-        self.add_within(connection, rows)
+        return self.add_within(connection, rows, reserve)
 
     def check_format(self, found: int, current: int) -> None:
         """Refuse a format that we may not use. `found` is 0 in a store that was never set up."""

@@ -24,6 +24,7 @@ FINISHED: Final = (COMPLETED, FAILED, CANCELLED)
 
 MAIN_LANE: Final = ""
 MESSAGE_LANE: Final = "message"
+INTAKE_LANE: Final = "intake"  # jobs that a worker has yet to admit; never claimed
 WORKER_RECORDS: Final = "worker:"
 
 
@@ -112,6 +113,14 @@ class Write(Struct):
     expires_at: int = 0
 
 
+class Listed(Struct, gc=False):
+    """A record, without its value."""
+
+    key: str
+    size: int  # of the value, in bytes
+    expires_at: int
+
+
 class Release(Struct):
     """Unblock the first `count` rows parked on a tag, in order of place, and give them this token.
 
@@ -128,7 +137,8 @@ class Step(Struct):
 
     A step applies if every record in `expect` has that value (None: does not exist) and none of its
     moves is stale. Its releases come last, so they see the rows that it parked. The steps of one
-    call share no row, and no step writes a record that another expects or writes.
+    call share no row, no step writes a record that another expects or writes, and no two releases
+    of one call name the same tag.
     """
 
     expect: Mapping[str, bytes | None] = {}
@@ -147,6 +157,7 @@ class Filter(Struct, frozen=True):
     messages: bool | None = None  # whether the lane is MESSAGE_LANE
     id_from: str | None = None  # id >= this, compared as text
     id_below: str | None = None  # id < this
+    lane: str | None = None
 
     def matches(self, row: Row) -> bool:
         return (
@@ -154,6 +165,7 @@ class Filter(Struct, frozen=True):
             and (self.statuses is None or row.status in self.statuses)
             and (self.names is None or row.name in self.names)
             and (self.messages is None or self.messages == (row.lane == MESSAGE_LANE))
+            and (self.lane is None or row.lane == self.lane)
             and (self.id_from is None or row.id >= self.id_from)
             and (self.id_below is None or row.id < self.id_below)
         )

@@ -6,7 +6,6 @@ import os
 import re
 from urllib.parse import quote
 
-from stoker import checks
 from stoker.errors import ConfigError
 
 # Up to the last "@", because a password that was not escaped may hold "/", "?" or "@" itself.
@@ -45,6 +44,8 @@ def url(
     is_ipv6 = host.count(":") > 1 and "," not in host and "[" not in host
     address = f"[{host}]" if is_ipv6 else quote(host, safe=",:[]")
     if port is not None:
-        address += f":{checks.whole('url: port', int(port) if str(port).isdecimal() else port, most=65_535)}"
+        if not re.fullmatch(r"[0-9]{1,5}", str(port)) or not 0 < int(port) <= 65_535:
+            raise ConfigError(f"url: port should be a whole number from 1 to 65,535, got {port!r:.40}.")
+        address += f":{int(port)}"
     path = "" if database is None else "/" + quote(str(database), safe="")
     return f"{scheme}://{login}{'@' if login else ''}{address}{path}"

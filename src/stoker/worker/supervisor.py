@@ -263,7 +263,9 @@ class Supervisor:
 
     async def _exchange(self) -> None:
         ledger, began = self._ledger, time.monotonic()
-        may_claim = not self._stopping.is_set() and began < self._upkeep.safe_until
+        # As of now: if the reply is held up past this, the claim may have been taken from us meanwhile.
+        safe_until = self._upkeep.safe_until
+        may_claim = not self._stopping.is_set() and began < safe_until
         wants_more = may_claim and (self._may_have_work or bool(ledger.pending))
         limit = min(self._dispatcher.room(), _MOST_PER_CLAIM) if wants_more else 0
         if not (limit or ledger.pending):
@@ -279,7 +281,7 @@ class Supervisor:
             raise
 
         if tickets := turnover.tickets:
-            self._dispatcher.accept(tickets, 0 if self._stopping.is_set() else self._upkeep.safe_until)
+            self._dispatcher.accept(tickets, 0 if self._stopping.is_set() else safe_until)
         size = sum([len(ticket.row.payload) for ticket in tickets]) // max(len(tickets), 1)
         self._pace.note_exchange(time.monotonic() - began, turnover.claimed - len(tickets), size)
         if self._quota.was_exceeded:

@@ -104,6 +104,8 @@ class Query:
             if len(answer) == _LANES_AT_ONCE:
                 ranges[0] = ("(" + found[-1].name, ranges[0][1])
         messages = layout.SEPARATOR + MESSAGE_LANE
+        if where.lane is not None:
+            found = [lane for lane in found if lane.name.endswith(layout.SEPARATOR + where.lane)]
         return [lane for lane in found if where.messages in (None, lane.name.endswith(messages))]
 
     def _promote(self, lanes: list[_Lane]) -> bool:

@@ -26,6 +26,7 @@ from stoker.stores.rows import (
     Exchanged,
     Filter,
     GroupField,
+    Listed,
     Move,
     Order,
     Position,
@@ -108,7 +109,8 @@ class RedisStore(Store):
             "now": now,
             "due": layout.due_bound(now),
         }
-        return [bool(applied) for applied in self._run_once(scripts.CHANGE, request, blobs, deadline)]
+        script = scripts.ADD if any(step.adds for step in steps) else scripts.CHANGE
+        return [bool(applied) for applied in self._run_once(script, request, blobs, deadline)]
 
     def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
         request = {
@@ -134,6 +136,14 @@ class RedisStore(Store):
             if len(keys) < _SCAN_PAGE:
                 return found
             request["start"] = "(" + keys[-1].decode()
+
+    def listing(self, prefix: str, after: str = "", limit: int = 1000) -> list[Listed]:
+        request = {"prefix": prefix, "start": "(" + after if after >= prefix else "[" + prefix, "limit": limit}
+        keys, sizes, expiries = self._run(scripts.LISTING, request)
+        return [
+            Listed(key.decode(), size, int(float(expiry or 0)))
+            for key, size, expiry in zip(keys, sizes, expiries, strict=True)
+        ]
 
     def read_time(self) -> tuple[int, float]:
         def work(link: Link, seat: Seat[Link]) -> tuple[int, float]:

@@ -58,6 +58,8 @@ class Shelf(NamedTuple):
             require("run_at <= ?" if self.shown_as == WAITING else "run_at > ?", self.now)
         if where.messages is not None:
             require("lane = ?" if where.messages else "lane <> ?", MESSAGE_LANE)
+        if where.lane is not None:
+            require("lane = ?", where.lane)
         if narrow:
             require_among("name", where.names)
             if where.id_from is not None:

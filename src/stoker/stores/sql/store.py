@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from typing import Any, Generic, TypeVar
@@ -14,15 +14,15 @@ from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store, next_batch_size
 from stoker.stores.rows import (
     ACTIVE,
-    BLOCKED,
     DELAYED,
-    WAITING,
     WORKER_RECORDS,
     Filter,
     GroupField,
+    Listed,
     Move,
     Order,
     Position,
+    Release,
     Row,
     Step,
     SumField,
@@ -60,6 +60,9 @@ class Session(ABC):
     def move(self, moves: Sequence[Move]) -> list[str]:
         """Apply the moves, and return the ids of the stale ones."""
 
+    @abstractmethod
+    def release(self, releases: Sequence[Release], now: int) -> None: ...
+
 
 S = TypeVar("S", bound=Session)
 
@@ -86,21 +89,27 @@ class SqlStore(Store, Generic[S]):
         """Hint to every watch, after a commit."""
 
     @abstractmethod
-    async def add_on(self, connection: object, rows: Sequence[Row], blocking: Blocking) -> None:
-        """Add rows on the caller's connection. Calls on our own connections go through `blocking`."""
+    async def add_on(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes], blocking: Blocking
+    ) -> dict[str, bytes]:
+        """What `add_within` does. Calls on our own connections go through `blocking`."""
 
-    def add_within(self, connection: object, rows: Sequence[Row]) -> None:
+    def add_within(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes] | None = None
+    ) -> dict[str, bytes]:
         async def in_place(call: Callable[[], Any]) -> Any:
             return call()
 
         if callers.is_async(connection):
             raise callers.must_be_awaited()
         with _as_our_errors():
-            callers.without_loop(self.add_on(connection, rows, in_place))
+            return callers.without_loop(self.add_on(connection, rows, reserve or {}, in_place))
 
-    async def aadd_within(self, connection: object, rows: Sequence[Row]) -> None:
+    async def aadd_within(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes] | None = None
+    ) -> dict[str, bytes]:
         with _as_our_errors():
-            await self.add_on(connection, rows, asyncio.to_thread)
+            return await self.add_on(connection, rows, reserve or {}, asyncio.to_thread)
 
     def read_schema(self) -> str:
         return resources.files(type(self).__module__.rpartition(".")[0]).joinpath("schema.sql").read_text()
@@ -205,16 +214,8 @@ class SqlStore(Store, Generic[S]):
             session.move(moves)
         if adds := [row for step in steps for row in step.adds]:
             session.insert(adds)
-        for release in (release for step in steps for release in step.releases):
-            session.run(
-                f"UPDATE {{jobs}} SET status = CASE WHEN run_at > ? THEN {DELAYED} ELSE {WAITING} END, "
-                f"parked_on = '', token = ? WHERE id IN (SELECT id FROM {{jobs}} WHERE status = {BLOCKED} "
-                f"AND parked_on = ? ORDER BY priority DESC, seq LIMIT ? {self.for_update})",
-                now,
-                release.token,
-                release.parked_on,
-                release.count,
-            )
+        if releases := [release for step in steps for release in step.releases]:
+            session.release(releases, now)
         return applied
 
     def _lock_rows(self, session: S, rows: Sequence[Row]) -> dict[str, int]:
@@ -252,6 +253,14 @@ class SqlStore(Store, Generic[S]):
     def scan(self, prefix: str) -> dict[str, bytes]:
         selecting = f"SELECT key, value FROM {{records}} WHERE key >= ? AND key <= ? AND {EXISTS}"
         return dict(self._select(selecting, prefix, prefix + _LAST_CHARACTER * 4, self.clock.now()))
+
+    def listing(self, prefix: str, after: str = "", limit: int = 1000) -> list[Listed]:
+        selecting = (
+            "SELECT key, length(value), expires_at FROM {records} WHERE key >= ? AND key <= ? AND key <> ? "
+            f"ORDER BY key LIMIT {int(limit)}"
+        )
+        found = self._select(selecting, max(prefix, after), prefix + _LAST_CHARACTER * 4, after)
+        return [Listed(*values) for values in found]
 
     def _select(self, statement: str, *params: object) -> list[Any]:
         return self.reading(lambda session: session.run(statement, *params))

@@ -18,7 +18,7 @@ import psycopg
 from psycopg.adapt import Dumper
 
 from stoker.stores.pool import Transient
-from stoker.stores.rows import Move, Row, Write
+from stoker.stores.rows import Move, Release, Row, Write
 from stoker.stores.sql import tables
 from stoker.stores.sql.postgres import statements
 from stoker.stores.sql.store import Session
@@ -148,6 +148,9 @@ class PostgresSession(Session):
 
     def insert(self, rows: Sequence[Row]) -> None:
         self.run(statements.INSERT, *added_columns(rows), hot=True)
+
+    def release(self, releases: Sequence[Release], now: int) -> None:
+        self.run(statements.RELEASE, *map(list, zip(*map(msgspec.structs.astuple, releases), strict=True)), now)
 
     def move(self, moves: Sequence[Move]) -> list[str]:
         stale: list[str] = self.run(statements.MOVE, *moved_columns(moves), hot=True)[0][0]

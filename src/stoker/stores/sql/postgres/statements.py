@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from stoker.stores.rows import BLOCKED, DELAYED, WAITING
 from stoker.stores.sql.tables import ADDED, BINARY, FIXED, MOVABLE, ROUTES, Route
 
 _TEXT = ("id", "queue", "name", "lane", "worker", "parked_on")
@@ -49,6 +50,30 @@ LOCK_RECORDS = """
 PUT_RECORDS = """
     INSERT INTO {records} SELECT * FROM unnest(?::text[], ?::bytea[], ?::bigint[])
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at"""
+
+RELEASE = f"""
+    WITH freed AS MATERIALIZED (
+        SELECT parked.id, r.token FROM unnest(?::text[], ?::bigint[], ?::bigint[]) AS r(tag, most, token), LATERAL (
+            SELECT id FROM {{jobs}} WHERE status = {BLOCKED} AND parked_on = r.tag
+            ORDER BY priority DESC, seq LIMIT r.most FOR UPDATE
+        ) AS parked
+    )
+    UPDATE {{jobs}} AS j
+    SET status = CASE WHEN j.run_at > ? THEN {DELAYED} ELSE {WAITING} END, parked_on = '', token = freed.token
+    FROM freed WHERE j.id = freed.id"""
+
+# On a caller's connection. DO NOTHING, unlike DO UPDATE, leaves no lock on a record that exists.
+CLEAR_EXPIRED = """
+    WITH cleared AS (DELETE FROM {records} WHERE key = ANY(?::text[]) AND expires_at BETWEEN 1 AND ?::bigint)
+    SELECT 1"""
+RESERVE = """
+    WITH made AS (
+        INSERT INTO {records} SELECT *, 0 FROM unnest(?::text[], ?::bytea[]) ON CONFLICT DO NOTHING RETURNING key
+    )
+    SELECT ARRAY(SELECT key FROM made)"""
+READ_RESERVED = """
+    SELECT array_agg(key), array_agg(value) FROM {records}
+    WHERE key = ANY(?::text[]) AND expires_at NOT BETWEEN 1 AND ?::bigint"""
 
 CURRENT_TIME = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -18,7 +18,7 @@ from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row
 from stoker.stores.sql.callers import unusable
 from stoker.stores.sql.postgres import statements
-from stoker.stores.sql.postgres.callers import runner_for
+from stoker.stores.sql.postgres.callers import Run, runner_for
 from stoker.stores.sql.postgres.listener import THROTTLE, Listener
 from stoker.stores.sql.postgres.session import PostgresSession, added_columns, moved_columns, render
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
@@ -230,7 +230,9 @@ class PostgresStore(SqlStore[PostgresSession]):
 
     # On the caller's connection. It sends no NOTIFY, which would hold up every commit on the server.
 
-    async def add_on(self, connection: object, rows: Sequence[Row], blocking: Blocking) -> None:
+    async def add_on(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes], blocking: Blocking
+    ) -> dict[str, bytes]:
         run = runner_for(connection)
         home = self._home or await blocking(self._find_home)
         identity, is_read_only = await run(render(statements.IDENTITY, ""), [home.jobs_table])
@@ -242,7 +244,26 @@ class PostgresStore(SqlStore[PostgresSession]):
             )
         if is_read_only:
             raise unusable("its transaction is read-only")
-        await run(render(statements.INSERT, self.settings.namespace, home.schema), added_columns(rows))
+
+        def run_at_home(statement: str, params: Sequence[object]) -> Awaitable[Any]:
+            return run(render(statement, self.settings.namespace, home.schema), params)
+
+        if rows:
+            await run_at_home(statements.INSERT, added_columns(rows))
+        return await self._reserve(run_at_home, reserve)
+
+    async def _reserve(self, run: Run, wanted: Mapping[str, bytes]) -> dict[str, bytes]:
+        taken: dict[str, bytes] = {}
+        keys = sorted(wanted)  # in the order in which everyone locks them
+        while keys:  # again for a record that went between two of these statements
+            now = self.clock.estimate()
+            await run(statements.CLEAR_EXPIRED, [keys, now])
+            (made,) = await run(statements.RESERVE, [keys, [wanted[key] for key in keys]])
+            if keys := sorted(set(keys) - set(made)):
+                found, values = await run(statements.READ_RESERVED, [keys, now])
+                taken.update(zip(found or (), map(bytes, values or ()), strict=True))
+                keys = [key for key in keys if key not in taken]
+        return taken
 
     def _find_home(self) -> _Home:
         ((*_, schema),) = self._select(statements.LOCATE, f"{self.settings.namespace}_format")

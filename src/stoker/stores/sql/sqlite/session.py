@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from stoker.stores.rows import ACTIVE, Claim, Move, Row, Write
+from stoker.stores.rows import ACTIVE, Claim, Move, Release, Row, Write
 from stoker.stores.sql import tables
 from stoker.stores.sql.sqlite import statements
 from stoker.stores.sql.store import Session
@@ -20,7 +20,7 @@ added_values = attrgetter(*tables.ADDED)
 _moved_values = attrgetter("old.seq", "old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
 
 
-def _json(value: object) -> str:
+def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
@@ -34,7 +34,7 @@ class SqliteSession(Session):
         self.connection.close()
 
     def run(self, statement: str, *params: object) -> list[Any]:
-        values = [_json(param) if type(param) is list else param for param in params]
+        values = [as_json(param) if type(param) is list else param for param in params]
         return self.connection.execute(_with_names(statement, self._namespace), values).fetchall()
 
     def run_each(self, statement: str, params: Iterable[Sequence[object]]) -> None:
@@ -48,6 +48,9 @@ class SqliteSession(Session):
 
     def insert(self, rows: Sequence[Row]) -> None:
         self.run_each(statements.INSERT_ROW, map(added_values, rows))
+
+    def release(self, releases: Sequence[Release], now: int) -> None:
+        self.run_each(statements.RELEASE, [(now, each.token, each.parked_on, each.count) for each in releases])
 
     def stage_rows(self, rows: Sequence[Row]) -> None:
         self._stage("added", statements.STAGE_ROW, map(added_values, rows))
@@ -79,7 +82,7 @@ class SqliteSession(Session):
 
     def claim(self, claim: Claim, now: int) -> tuple[list[Row], int]:
         """The claimed rows, and when the next delayed one is due."""
-        lanes = self.run(statements.SURVEY_LANES, _json(claim.wants), now)
+        lanes = self.run(statements.SURVEY_LANES, as_json(claim.wants), now)
         rows: list[Row] = []
         room = claim.max_bytes
         for queue, lane, has_waiting, due in lanes:

@@ -6,7 +6,7 @@ then a few statements that run without Python, and so without waiting for the GI
 
 from __future__ import annotations
 
-from stoker.stores.rows import ACTIVE, DELAYED, WAITING
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING
 from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route
 
 # `seq` is the rowid, so every index ends with it. The large values come last, where a scan stops short of them.
@@ -120,6 +120,16 @@ MARK_CLAIMED = f"""
     UPDATE {{jobs}} SET status = {ACTIVE}, worker = ?, token = ?, started_at = ?, attempt = attempt + 1
     WHERE seq IN (SELECT value FROM json_each(?))"""
 
+RELEASE = f"""
+    UPDATE {{jobs}} SET status = CASE WHEN run_at > ? THEN {DELAYED} ELSE {WAITING} END, parked_on = '', token = ?
+    WHERE seq IN (
+        SELECT seq FROM {{jobs}} INDEXED BY {{jobs_by_tag}}
+        WHERE status = {BLOCKED} AND parked_on = ? ORDER BY priority DESC, seq LIMIT ?
+    )"""
+
+# Also takes the write lock, so that what is read next cannot change.
+CLEAR_EXPIRED = "DELETE FROM {records} WHERE key IN (SELECT value FROM json_each(?)) AND expires_at BETWEEN 1 AND ?"
+READ_RECORDS = "SELECT key, value FROM {records} WHERE key IN (SELECT value FROM json_each(?))"
 PUT_RECORD = "INSERT OR REPLACE INTO {records} VALUES (?, ?, ?)"
 COUNT_OUR_TABLES = """
     SELECT count(*), sum(name = ?1 || '_format') FROM main.sqlite_master

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from stoker.stores.sql.callers import require_transaction, unusable, without_loo
 from stoker.stores.sql.sqlite import statements
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
-from stoker.stores.sql.sqlite.session import SqliteSession, added_values
+from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
 from stoker.stores.sql.tables import with_names
 
@@ -234,18 +234,28 @@ class SqliteStore(SqlStore[SqliteSession]):
     def watch(self, queues: Sequence[str]) -> Watch:
         return self._bells.watch()
 
-    async def add_on(self, connection: object, rows: Sequence[Row], blocking: Blocking) -> None:
+    async def add_on(
+        self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes], blocking: Blocking
+    ) -> dict[str, bytes]:
         caller = await caller_for(connection, self.settings.namespace)
         try:
             await self._check_can_hold(caller)
             if not await self._has_current_format(caller):
                 await self._set_up(caller)
             await caller.run_each(statements.INSERT_ROW, map(added_values, rows))
+            return await self._reserve(caller, reserve) if reserve else {}
         except sqlite3.Error as raw:
             if isinstance(raw, sqlite3.ProgrammingError) or _code(raw) == sqlite3.SQLITE_READONLY:
                 raise unusable(raw) from raw
             error = self._translate(raw)
             raise (StoreUnavailable(f"{self.label}: {error}.") if isinstance(error, Transient) else error) from raw
+
+    async def _reserve(self, caller: Caller, wanted: Mapping[str, bytes]) -> dict[str, bytes]:
+        keys = as_json(list(wanted))
+        await caller.run(statements.CLEAR_EXPIRED, keys, self.clock.estimate())
+        taken = dict(await caller.run(statements.READ_RECORDS, keys))
+        await caller.run_each(statements.PUT_RECORD, [(k, value, 0) for k, value in wanted.items() if k not in taken])
+        return taken
 
     async def _check_can_hold(self, caller: Caller) -> None:
         ((path,),) = await caller.run("SELECT file FROM pragma_database_list WHERE name = 'main'")
