@@ -1,0 +1,5 @@
+"""The MongoDB store. `layout` maps its collections."""
+
+from stoker.stores.mongo.store import MongoStore
+
+__all__ = ["MongoStore"]

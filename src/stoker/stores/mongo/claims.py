@@ -1,0 +1,107 @@
+"""Claiming. There is no skip-locked: candidates are read, and stamped if they are still as they were."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stoker.stores.mongo.layout import BY_ID, SHELVES, UNMARKED, Document, load_rows, shelf_of, value_of
+from stoker.stores.mongo.link import Link
+from stoker.stores.mongo.plans import Read
+from stoker.stores.rows import ACTIVE, DELAYED, WAITING, Claim, Row, Want
+
+_MOST_AT_ONCE = 5000
+_FEW_LANES = 2
+_INTO_WAITING: list[Document] = [
+    {
+        "$set": {
+            "shelf": {"$concat": [str(WAITING), {"$substrBytes": ["$shelf", 1, -1]}]},
+            "rank": {"$subtract": [0, "$priority"]},
+        }
+    }
+]
+
+
+def claim_rows(link: Link, read: Read, claim: Claim, now: int) -> tuple[list[Row], int]:
+    """The rows taken, and when the next delayed one is due."""
+    guards = read(link, link.records, list({want.unless for want in claim.wants if want.unless}), None)
+    wants = [want for want in claim.wants if value_of(guards.get(want.unless), now) is None]
+    if not wants:
+        return [], 0
+    next_due = _promote(link, wants, now)
+    shelves = [shelf_of(WAITING, want.queue, want.lane) for want in wants]
+    if len(shelves) > _FEW_LANES:
+        in_use = set(link.distinct(link.jobs, "shelf", {"shelf": {"$in": shelves}}))
+        shelves = [shelf for shelf in shelves if shelf in in_use]
+
+    claimed: list[Row] = []
+    room = max(claim.max_bytes, 1)
+    for shelf in shelves:
+        while len(claimed) < claim.limit and room > 0:
+            candidates = _within(_head(link, shelf, min(claim.limit - len(claimed), _MOST_AT_ONCE), now), room)
+            if not candidates:
+                break
+            taken = _stamp(link, shelf, candidates, claim, now)
+            claimed += taken
+            room -= sum([len(row.payload) for row in taken])
+    return claimed, 0 if claimed else next_due
+
+
+def _promote(link: Link, wants: Sequence[Want], now: int) -> int:
+    """Move due rows to their waiting shelves. Returns a time before which no other is due."""
+    delayed = {"shelf": {"$in": [shelf_of(DELAYED, want.queue, want.lane) for want in wants]}}
+
+    def soonest(match: Document, field: str, limit: int) -> list[Document]:
+        return link.find(link.jobs, match, projection=[field], sort=[("rank", 1)], limit=limit, hint=SHELVES)
+
+    first = soonest(delayed, "rank", 1)
+    if first and first[0]["rank"] <= now:
+        due = {**delayed, "rank": {"$lte": now}, **UNMARKED}
+        ids = [found["_id"] for found in soonest(due, "_id", _MOST_AT_ONCE)]
+        link.write("update", link.jobs, [_for_all(ids, due, _INTO_WAITING)])
+        first = soonest({**delayed, **UNMARKED}, "rank", 1)
+    return int(first[0]["rank"]) if first else 0
+
+
+def _head(link: Link, shelf: str, limit: int, now: int) -> list[Row]:
+    # A single batch is at most 16 MiB, however large the payloads.
+    reply = link.command(
+        {
+            "find": link.jobs.name,
+            "filter": {"shelf": shelf, **UNMARKED},
+            "sort": {"rank": 1, "seq": 1},
+            "hint": SHELVES,
+            "limit": limit,
+            "batchSize": limit,
+            "singleBatch": True,
+        }
+    )
+    return load_rows(reply["cursor"]["firstBatch"], now)
+
+
+def _within(rows: list[Row], room: int) -> list[Row]:
+    for count, row in enumerate(rows, 1):
+        room -= len(row.payload)
+        if room <= 0:
+            return rows[:count]
+    return rows
+
+
+def _stamp(link: Link, shelf: str, rows: list[Row], claim: Claim, now: int) -> list[Row]:
+    ours = {"shelf": shelf_of(ACTIVE, claim.worker), "token": claim.token}
+    update = {"$set": {**ours, "started_at": now}, "$inc": {"attempt": 1}}
+    by_token: dict[int, list[str]] = {}
+    for row in rows:
+        by_token.setdefault(row.token, []).append(row.id)
+    updates = [_for_all(ids, {"shelf": shelf, "token": token, **UNMARKED}, update) for token, ids in by_token.items()]
+    if link.write("update", link.jobs, updates) < len(rows):
+        match = {"_id": {"$in": [row.id for row in rows]}, **ours}
+        won = {found["_id"] for found in link.find(link.jobs, match, projection=["_id"], hint=BY_ID)}
+        rows = [row for row in rows if row.id in won]
+    for row in rows:
+        row.status, row.worker, row.token, row.started_at = ACTIVE, claim.worker, claim.token, now
+        row.attempt += 1
+    return rows
+
+
+def _for_all(ids: list[str], guard: Document, update: Document | list[Document]) -> Document:
+    return {"q": {"_id": {"$in": ids}, **guard}, "u": update, "multi": True, "hint": BY_ID}

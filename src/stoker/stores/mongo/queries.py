@@ -1,0 +1,183 @@
+"""Finding, counting and trimming rows. Every query names its index: a queue's statistics are never current."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from stoker.stores.mongo.layout import (
+    BY_ID,
+    SHELVES,
+    UNMARKED,
+    Document,
+    load_rows,
+    shelf_of,
+    starting_with,
+    stored_seq,
+)
+from stoker.stores.mongo.link import Link
+from stoker.stores.rows import (
+    ACTIVE,
+    BLOCKED,
+    DELAYED,
+    FINISHED,
+    LIVE,
+    MESSAGE_LANE,
+    WAITING,
+    Filter,
+    GroupField,
+    Order,
+    Position,
+    Row,
+    SumField,
+    Tally,
+)
+
+# A part with more rows than this is read along the index of ids; a smaller one is sorted.
+_FEW = 5000
+_OMITTED = {"lane": "", "attempt": 0, "progress": 0, "started_at": 0}
+
+
+class Part(NamedTuple):
+    """The rows of a filter that are stored under one status."""
+
+    stored_as: int
+    shown_as: int
+    indexed: Document  # what the index of shelves decides
+    rest: Document
+
+
+def parts_of(link: Link, where: Filter, now: int) -> list[Part]:
+    statuses = LIVE + FINISHED if where.statuses is None else sorted(set(where.statuses))
+    pairs = [(status, status) for status in statuses] + [(DELAYED, WAITING)] * (WAITING in statuses)
+    # These are few, one or two for each queue and lane. Named one by one, they can be merged in order.
+    spans = [{"shelf": {"$gte": str(WAITING), "$lt": str(BLOCKED)}}, {"shelf": {"$gte": str(FINISHED[0])}}]
+    known = [shelf for span in spans for shelf in link.distinct(link.jobs, "shelf", span)]
+    parts = []
+    for stored_as, shown_as in pairs:
+        if stored_as in (BLOCKED, ACTIVE):
+            indexed = {"shelf": starting_with(shelf_of(stored_as, ""))}
+        elif shelves := [shelf for shelf in known if shelf[0] == str(stored_as) and _may_match(shelf, where)]:
+            indexed = {"shelf": {"$in": shelves}}
+        else:
+            continue
+        if stored_as == DELAYED:
+            indexed["rank"] = {"$lte" if shown_as == WAITING else "$gt": now}
+        parts.append(Part(stored_as, shown_as, indexed, _rest_of(where, stored_as)))
+    return parts
+
+
+def _may_match(shelf: str, where: Filter) -> bool:
+    _, queue, *lanes = shelf.split("\t", 2)
+    narrow = Filter(queues=where.queues, messages=where.messages, lane=where.lane) if lanes else Filter(where.queues)
+    return narrow.matches(Row("", queue, "", b"", lane="".join(lanes)))
+
+
+def _rest_of(where: Filter, status: int) -> Document:
+    terms: list[Document] = []
+    if where.queues is not None and status in (BLOCKED, ACTIVE):
+        terms.append({"queue": {"$in": list(where.queues)}})
+    if where.messages is not None and status > DELAYED:
+        terms.append({"lane": {"$eq" if where.messages else "$ne": MESSAGE_LANE}})
+    if where.lane is not None and status > DELAYED:
+        terms.append({"lane": where.lane or {"$in": ["", None]}})
+    if where.names is not None:
+        terms.append({"name": {"$in": list(where.names)}})
+    if where.id_from is not None:
+        terms.append({"_id": {"$gte": where.id_from}})
+    if where.id_below is not None:
+        terms.append({"_id": {"$lt": where.id_below}})
+    return {"$and": terms} if terms else {}
+
+
+def _field(name: str) -> Any:
+    return {"$ifNull": [f"${name}", _OMITTED[name]]} if name in _OMITTED else f"${name}"
+
+
+# Finding.
+
+
+def page(link: Link, where: Filter, order: Order, after: Position | None, limit: int, now: int) -> list[Row]:
+    parts = parts_of(link, where, now)
+    found = [document for part in parts for document in _page_of(link, part, order, after, limit)]
+    # A row that moved between two of the reads comes only once.
+    rows = load_rows({document["_id"]: document for document in found}.values(), now)
+    return sorted(rows, key=order.position, reverse=order.descending)[:limit]
+
+
+def _page_of(link: Link, part: Part, order: Order, after: Position | None, limit: int) -> list[Document]:
+    direction, later = (-1, "$lt") if order.descending else (1, "$gt")
+    terms = [part.indexed, part.rest]
+    stages: list[Document] = []
+    if order.field == "id":
+        is_large = link.jobs.count_documents(part.indexed, link.session, limit=_FEW, hint=SHELVES) == _FEW
+        match = {"$and": terms if after is None else [*terms, {"_id": {later: after[0]}}]}
+        hint = BY_ID if is_large else SHELVES
+        return link.find(link.jobs, match, sort=[("_id", direction)], limit=limit, hint=hint, allow_disk_use=True)
+
+    is_ranked = part.stored_as in _RANKED_BY.get(order.field, ())
+    key, tie = "rank" if is_ranked else "key", "seq" if order.field == "place" else "_id"
+    beyond: Document = {}
+    if after is not None:
+        last = stored_seq(after[1]) if tie == "seq" else after[1]
+        beyond = {key: {later + "e": after[0]}, "$or": [{key: {later: after[0]}}, {tie: {later: last}}]}
+    if not is_ranked:
+        stages = [{"$set": {"key": _SORT_KEYS.get(order.field) or _field(order.field)}}, {"$match": beyond}]
+    else:
+        terms.append(beyond)
+        if tie == "_id":  # the index has no ids, but it can say where the page ends
+            edge = link.find(
+                link.jobs, {"$and": terms}, sort=[("rank", direction)], skip=limit - 1, limit=1, hint=SHELVES
+            )
+            terms += [{"rank": {"$gte" if order.descending else "$lte": found["rank"]}} for found in edge]
+    stages = [{"$match": {"$and": terms}}, *stages, {"$sort": {key: direction, tie: direction}}, {"$limit": limit}]
+    return link.aggregate(link.jobs, stages, hint=SHELVES, allowDiskUse=True)
+
+
+_RANKED_BY: dict[str, Sequence[int]] = {"place": (WAITING, BLOCKED), "run_at": (DELAYED,), "finished_at": FINISHED}
+_SORT_KEYS: dict[str, Document] = {"place": {"$subtract": [0, "$priority"]}, "finished_at": {"$literal": 0}}
+
+
+# Counting.
+
+
+def tally(link: Link, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField], now: int) -> list[Tally]:
+    totals: dict[tuple[Any, ...], list[int]] = {}
+    for part in parts_of(link, where, now):
+        for fields, numbers in _count(link, part, {field for field in by if field != "status"}, sums):
+            group = tuple([part.shown_as if field == "status" else fields[field] for field in by])
+            before = totals.get(group, [0] * len(numbers))
+            totals[group] = [old + int(new) for old, new in zip(before, numbers, strict=True)]
+    return [Tally(group, count, tuple(rest)) for group, (count, *rest) in totals.items()]
+
+
+def _count(link: Link, part: Part, by: set[str], sums: Sequence[SumField]) -> list[tuple[Document, list[int]]]:
+    in_shelf = ["queue", "lane"] if part.stored_as <= DELAYED else ["queue"] if part.stored_as > ACTIVE else []
+    # Grouping by the shelf reads the index alone.
+    by_shelf = bool(in_shelf) and by.issubset(in_shelf)
+    totals = {f"sum_{number}": {"$sum": f"${field}"} for number, field in enumerate(sums)}
+    key = "$shelf" if by_shelf else {field: _field(field) for field in by}
+    stages = [{"$match": part.indexed | part.rest}, {"$group": {"_id": key, "count": {"$sum": 1}, **totals}}]
+    return [
+        (
+            dict(zip(in_shelf, found["_id"].split("\t", 2)[1:], strict=True)) if by_shelf else found["_id"],
+            [found[name] for name in ("count", *totals)],
+        )
+        for found in link.aggregate(link.jobs, stages, hint=SHELVES, allowDiskUse=True)
+    ]
+
+
+# Trimming.
+
+
+def trim(link: Link, queue: str, status: int, before: int, keep: int, limit: int) -> int:
+    shelf = {"shelf": shelf_of(status, queue)}
+    old = {**shelf, "rank": {"$lt": before}}
+    if limit <= 0 or not link.find(link.jobs, old, projection=["_id"], limit=1, hint=SHELVES):
+        return 0
+    # Counts no further than it must.
+    spare = link.command({"count": link.jobs.name, "query": shelf, "limit": keep + limit, "hint": SHELVES})["n"] - keep
+    if spare <= 0:
+        return 0
+    oldest = link.find(link.jobs, old, projection=["_id"], sort=[("rank", 1), ("seq", 1)], limit=spare, hint=SHELVES)
+    return link.delete_by_id(link.jobs, [found["_id"] for found in oldest], old | UNMARKED)
