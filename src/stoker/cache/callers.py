@@ -1,0 +1,99 @@
+"""How a caller waits. The steps of a load are written once, as coroutines over one of these."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Coroutine
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from stoker.bridge import Bridge
+from stoker.cache.shelf import Entry, Shelf, Swap
+
+T = TypeVar("T")
+
+_TIME_TO_TIDY = 0.5
+
+
+class Flight(Future[bytes | Exception | None]):
+    """What one caller is doing for others in its process. It ends in a value, an error, or None: look again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.thread = threading.get_ident()
+        self.set_running_or_notify_cancel()  # so that no waiter can cancel it
+
+
+class Caller:
+    """Blocks its thread. Its coroutines never suspend, and `at_once` runs them."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+
+    async def read(self, key: str) -> Entry | None:
+        return self._shelf.read(key)
+
+    async def swap(self, swap: Swap) -> bool:
+        return self._shelf.swap([swap])[0]
+
+    async def tidy(self, swap: Swap) -> None:
+        """A swap on the way out of an error or a cancellation."""
+        await self.swap(swap)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def wait(self, flight: Flight, seconds: float) -> None:
+        wait([flight], seconds)
+
+    def would_hold_up(self, flight: Flight) -> bool:
+        return flight.thread == threading.get_ident()
+
+
+class AsyncCaller(Caller):
+    """For a shelf that never blocks."""
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def wait(self, flight: Flight, seconds: float) -> None:
+        ended = asyncio.wrap_future(flight)
+        try:
+            await asyncio.wait([ended], timeout=seconds)
+        finally:
+            ended.cancel()
+
+    def would_hold_up(self, flight: Flight) -> bool:
+        return False
+
+
+class BridgedCaller(AsyncCaller):
+    """Serves one event loop. Calls that arrive together share a round trip."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        super().__init__(shelf)
+        self._reads = Bridge[str, Entry | None](shelf.read_many, len)
+        self._swaps = Bridge[Swap, bool](shelf.swap, lambda swap: len((swap.new and swap.new.value) or b""))
+
+    async def read(self, key: str) -> Entry | None:
+        return (await self._reads.submit(asyncio.get_running_loop(), [key]))[0]
+
+    async def swap(self, swap: Swap) -> bool:
+        return (await self._swaps.submit(asyncio.get_running_loop(), [swap]))[0]
+
+    async def tidy(self, swap: Swap) -> None:
+        # It goes ahead even if the caller is cancelled again, and a slow store does not hold the caller up.
+        answer = self._swaps.submit(asyncio.get_running_loop(), [swap])
+        answer.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([answer], timeout=_TIME_TO_TIDY)
+
+
+def at_once(steps: Coroutine[Any, Any, T]) -> T:
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        answer: T = end.value
+        return answer
+    raise AssertionError("a blocking caller was suspended")

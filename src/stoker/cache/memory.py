@@ -1,0 +1,99 @@
+"""Entries in this process, the least recently used going first."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from statistics import median_low
+
+from msgspec import UNSET
+
+from stoker.cache.keys import Pattern
+from stoker.cache.shelf import OVERHEAD, Entry, Shelf, Swap
+from stoker.stores.clock import Clock
+
+
+def _weight(key: str, entry: Entry) -> int:
+    return OVERHEAD + len(key) + len(entry.value or b"")
+
+
+class MemoryShelf(Shelf):
+    blocks = False
+
+    def __init__(self, app_clock: Clock, max_bytes: int, max_items: int | None) -> None:
+        super().__init__(max_bytes)
+        self._app_clock = app_clock
+        self._max_items = max_items or max_bytes
+        self._lock = threading.RLock()
+        self._values: OrderedDict[str, Entry] = OrderedDict()
+        self._leases: dict[str, tuple[Entry, int]] = {}  # apart, so that none is evicted
+        self._bytes = 0
+        self._writes_to_sweep = self._half_expired_at = 0
+
+    def now(self) -> int:
+        return time.time_ns() // 1000 + self._app_clock.advanced
+
+    def read(self, key: str) -> Entry | None:
+        now = self.now()
+        with self._lock:
+            entry = self._values.get(key)
+            if entry is not None and entry.expires_at > now:
+                self._values.move_to_end(key)
+                return entry
+            entry, until = self._leases.get(key, (None, 0))
+            return entry if until > now else None
+
+    def swap(self, swaps: Sequence[Swap]) -> list[bool]:
+        with self._lock:
+            return [self._apply(swap, self.now()) for swap in swaps]
+
+    def _apply(self, swap: Swap, now: int) -> bool:
+        if swap.old is not UNSET and self.read(swap.key) != swap.old:
+            return False
+        self._drop(swap.key)
+        entry, until = swap.placed(now)
+        if entry is not None and entry.lease:
+            self._leases[swap.key] = entry, until
+        elif entry is not None:
+            self._values[swap.key] = entry
+            self._bytes += _weight(swap.key, entry)
+            self._make_room(now)
+        return True
+
+    def _drop(self, key: str) -> None:
+        self._leases.pop(key, None)
+        if (entry := self._values.pop(key, None)) is not None:
+            self._bytes -= _weight(key, entry)
+
+    def _make_room(self, now: int) -> None:
+        # Either way the writes since the last sweep, or the entries that this one removes, pay for it.
+        self._writes_to_sweep -= 1
+        if self._writes_to_sweep < 0 or now >= self._half_expired_at:
+            self._sweep(now)
+        while len(self._values) > self._max_items or self._bytes > self.max_bytes:
+            self._drop(next(iter(self._values)))
+
+    def _sweep(self, now: int) -> None:
+        for key in [key for key, entry in self._values.items() if entry.expires_at <= now]:
+            self._drop(key)
+        self._writes_to_sweep = len(self._values)
+        self._half_expired_at = median_low([entry.expires_at for entry in self._values.values()] or [0])
+
+    def remove(self, pattern: Pattern) -> int:
+        with self._lock:
+            now = self.now()
+            keys = [key for key in (*self._values, *self._leases) if pattern.matches(key)]
+            count = sum(key in self._values and self._values[key].expires_at > now for key in keys)
+            for key in keys:
+                self._drop(key)
+            return count
+
+    def measure(self) -> tuple[int, int]:
+        with self._lock:
+            self._sweep(self.now())
+            return len(self._values), self._bytes
+
+    def ping(self) -> None:
+        pass
