@@ -1,13 +1,17 @@
-"""What is particular to PostgreSQL, through the public API."""
+"""What is particular to PostgreSQL."""
 
 import time
+from importlib import import_module
 
 import pytest
 
 from stoker import ConfigError, StoreUnavailable, Unsupported
+from stoker.stores.rows import BLOCKED, COMPLETED, Release, Step, Write
 from tests.api.tools import PATIENCE, apps_at, echo_task, only_on, total
 from tests.api.tour import take_tour
 from tests.support.places import wait_for
+
+from .tools import add_many, apply, claim, move, new_row, new_token, write
 
 psycopg = pytest.importorskip("psycopg")
 direct = only_on("postgres")
@@ -122,3 +126,47 @@ def test_an_old_snapshot_does_not_grow_the_backlog(make_app, by_hand):
             backlog.append(total(app, status="waiting"))
         wait_for(lambda: total(app, status="completed") == 600, PATIENCE)
     assert min(backlog[-20:]) <= 50
+
+
+def count_of(by_hand, expression, table):
+    query = f"SELECT {expression} FROM pg_stat_user_tables WHERE relname = %s"
+    return by_hand.execute(query, [table]).fetchone()[0]
+
+
+@direct
+def test_a_table_that_was_empty_when_analysed_is_not_read_whole(store, place, by_hand):
+    jobs = f"{place.namespace}_jobs"
+    add_many(store, 100)
+    apply(store, *[move(store, row, COMPLETED) for row in claim(store, limit=100)])
+    by_hand.execute(f"VACUUM ANALYZE {jobs}")
+
+    store.add([new_row() for _ in range(2000)])
+    for _ in range(2):
+        rows = claim(store, limit=10)
+        store.exchange([move(store, row, COMPLETED) for row in rows[:5]])
+        parking = [move(store, row, BLOCKED, parked_on="tag") for row in rows[5:]]
+        assert store.change([Step(moves=parking, releases=[Release("tag", 1, new_token())])]) == [True]
+    store.close()  # which makes the server publish its counts
+
+    wait_for(lambda: count_of(by_hand, "n_tup_del", jobs) == 110)
+    assert count_of(by_hand, "seq_tup_read + idx_tup_fetch", jobs) < 2000
+
+
+@direct
+def test_a_busy_worker_vacuums_behind_itself(store, place, by_hand, monkeypatch):
+    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.vacuum"), "CLAIMS_BETWEEN", 20)
+    add_many(store, 20)
+    claim(store, limit=20)
+    wait_for(lambda: count_of(by_hand, "vacuum_count", f"{place.namespace}_jobs") == 1)
+
+
+@direct
+def test_a_change_that_was_given_up_stops_waiting_for_its_lock(connect, store, place, by_hand):
+    waiting = "SELECT count(*) FROM pg_locks WHERE %s = ANY(pg_blocking_pids(pid))"
+    write(store, "key", b"old")
+    with by_hand.transaction():
+        by_hand.execute(f"SELECT FROM {place.namespace}_records FOR UPDATE")
+        with pytest.raises(StoreUnavailable):
+            connect(timeout=0.5).change([Step(writes=[Write("key", b"new")])])
+        wait_for(lambda: by_hand.execute(waiting, [by_hand.info.backend_pid]).fetchone() == (0,))
+    assert store.read(["key"]) == {"key": b"old"}

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.stores.redis import layout
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Move, Row
+
+_state_when_added = attrgetter("queue", "lane", "status", "parked_on", "priority", "run_at", "notes")
 
 
 class Entry(Struct, omit_defaults=True):
@@ -18,6 +21,7 @@ class Entry(Struct, omit_defaults=True):
     key: str
     members: list[str] | None = None  # None: the ids themselves
     seq_at: int | None = None
+    id_at: int | None = None
 
 
 class Batch(Struct, omit_defaults=True):
@@ -30,6 +34,7 @@ class Batch(Struct, omit_defaults=True):
     status: int | None = None
     states: int | None = None  # an offset in ARGV; None: the rows are dropped
     bodies: int | None = None
+    alike: bool = False  # the state and members of the first row stand for those of all
 
 
 class Blobs(list[bytes]):
@@ -37,7 +42,8 @@ class Blobs(list[bytes]):
 
     def put(self, value: bytes) -> int:
         """Returns the value's index."""
-        return self.put_all([value]) + 1
+        self.append(value)
+        return len(self) + 1
 
     def put_all(self, values: list[bytes]) -> int:
         """Returns the index before that of the first value."""
@@ -47,15 +53,18 @@ class Blobs(list[bytes]):
 
 
 def of_adds(rows: Sequence[Row], blobs: Blobs) -> list[Batch]:
+    if len(set(map(_state_when_added, rows))) == 1:
+        return [_of_like_adds(rows, blobs, alike=True)]
     groups: defaultdict[object, list[Row]] = defaultdict(list)
     for row in rows:
-        groups[row.queue, row.lane, row.status, row.parked_on].append(replace(row, seq=0) if row.seq else row)
-    batches = []
-    for group in groups.values():
-        batch = Batch([row.id for row in group], bodies=blobs.put_all(layout.pack_bodies(group)))
-        _arrive(batch, group, blobs)
-        batches.append(batch)
-    return batches
+        groups[row.queue, row.lane, row.status, row.parked_on].append(row)
+    return [_of_like_adds(group, blobs, len(set(map(_state_when_added, group))) == 1) for group in groups.values()]
+
+
+def _of_like_adds(rows: Sequence[Row], blobs: Blobs, alike: bool) -> Batch:
+    batch = Batch([row.id for row in rows], bodies=blobs.put_all(layout.pack_bodies(rows)), alike=alike)
+    _arrive(batch, [replace(row, seq=0) if row.seq else row for row in (rows[:1] if alike else rows)], blobs)
+    return batch
 
 
 def of_moves(moves: Sequence[Move], blobs: Blobs) -> list[Batch]:
@@ -95,8 +104,8 @@ def _entries(rows: list[Row], status: int) -> list[Entry]:
     entries = [Entry(layout.index_key("id", status, lane))]
     for field in layout.INDEXED[status]:
         key = layout.index_key(field, status, lane)
-        entries.append(Entry(key, layout.members(field, rows), layout.SEQ_AT.get(field)))
+        entries.append(Entry(key, layout.members(field, rows), layout.SEQ_AT.get(field), layout.ID_AT[field]))
     if status == BLOCKED:
         key = f"parked:{rows[0].parked_on}"
-        entries.append(Entry(key, layout.members("parked", rows), layout.SEQ_AT["parked"]))
+        entries.append(Entry(key, layout.members("parked", rows), layout.SEQ_AT["parked"], layout.ID_AT["parked"]))
     return entries

@@ -11,6 +11,7 @@ from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FINISHED, WAITING, Posi
 
 FORMAT: Final = 1
 ID_LENGTH: Final = 26
+MANY: Final = 1 << 31  # Lua would hand a much larger count to Redis as a float
 SEPARATOR: Final = "\x1f"
 # The orders in which each status is indexed, besides that of its ids.
 INDEXED: Final[dict[int, tuple[str, ...]]] = {
@@ -20,8 +21,10 @@ INDEXED: Final[dict[int, tuple[str, ...]]] = {
     ACTIVE: (),
     **dict.fromkeys(FINISHED, ("finished_at",)),
 }
-# Where seq starts in a member, for the script that gives new rows theirs.
+# Where seq and the id start in a member, for the script that fills them in.
 SEQ_AT: Final = {"place": 8, "parked": 8, "run_at": 16 + ID_LENGTH + 1 + 8}
+ID_AT: Final = {"place": 20, "parked": 20, "run_at": 16, "finished_at": 16}
+_NEVER: Final = bytes(8)
 _ZERO: Final = 1 << 63
 _TOP_PRIORITY: Final = (1 << 31) - 1
 
@@ -134,6 +137,19 @@ def _claimed_blind(id: str, body: bytes, on_top: bytes, lane_name: str) -> Row:
         id, queue, "", body, status=ACTIVE, lane=lane, token=claim.token, attempt=1, started_at=claim.started_at,
         worker=claim.holder,
     )  # fmt: skip
+
+
+def pack_record(value: bytes, expires_at: int) -> bytes:
+    return expires_at.to_bytes(8, signed=True) + value
+
+
+def unpack_records(keys: Sequence[str], records: Sequence[bytes | None], now: int) -> dict[str, bytes]:
+    """Those that exist and have not expired."""
+    return {
+        key: record[8:]
+        for key, record in zip(keys, records, strict=True)
+        if record is not None and (record.startswith(_NEVER) or int.from_bytes(record[:8], signed=True) > now)
+    }
 
 
 def lane_name(queue: str, lane: str) -> str:

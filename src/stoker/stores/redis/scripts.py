@@ -15,8 +15,8 @@ class Script:
 
 
 # A full server refuses ADD before it starts. The others must still run, or it could never drain.
-ADD = Script("", "records", "rows", "promotion", "change")
-CHANGE = Script("allow-oom", "records", "rows", "promotion", "change")
+ADD = Script("", "rows", "receipts", "add", "records", "change")
+CHANGE = Script("allow-oom", "rows", "receipts", "records", "change")
 EXCHANGE = Script("allow-oom", "records", "rows", "promotion", "exchange")
 HEARTBEAT = Script("allow-oom", "records", "heartbeat")
 HELLO = Script("allow-oom", "hello")
@@ -27,6 +27,5 @@ COUNT = Script("allow-oom", "count")
 PAGES = Script("no-writes", "pages")
 GET = Script("no-writes", "get")
 HELD = Script("no-writes", "held")
-READ = Script("no-writes", "records", "read")
 SCAN = Script("no-writes", "records", "scan")
 LISTING = Script("no-writes", "records", "listing")

@@ -16,11 +16,11 @@ from stoker.stores.redis.link import Link, translate
 from stoker.stores.redis.primary import Primary
 from stoker.stores.redis.queries import PROMOTIONS, Query
 from stoker.stores.redis.scripts import Script
+from stoker.stores.redis.steps import request_for
 from stoker.stores.redis.target import parse_target
 from stoker.stores.redis.watch import RedisWatch
 from stoker.stores.rows import (
     ACTIVE,
-    DELAYED,
     WORKER_RECORDS,
     Claim,
     Exchanged,
@@ -39,7 +39,6 @@ from stoker.stores.rows import (
 _RECEIPT_LIFE = str(round(RECEIPT_LIFE))
 _SWEEP = 2000
 _SCAN_PAGE = 250
-_MANY = 1 << 31  # Lua would hand a much larger count to Redis as a float
 
 
 class RedisStore(Store):
@@ -69,14 +68,15 @@ class RedisStore(Store):
 
     def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
         deadline, now = self._deadline(lease / 3), self.clock.now()
+        expires_at = now + round(lease * SECOND)
         request = {
             "records": WORKER_RECORDS,
             "worker": worker,
             "now": now,
-            "expires_at": now + round(lease * SECOND),
+            "expires_at": str(expires_at),
             "sweep": _SWEEP,
         }
-        return _texts(self._run(scripts.HEARTBEAT, request, [info], deadline))
+        return _texts(self._run(scripts.HEARTBEAT, request, [layout.pack_record(info, expires_at)], deadline))
 
     def held(self, worker: str) -> dict[str, int]:
         ids, states = self._run(scripts.HELD, {"worker": worker})
@@ -102,14 +102,8 @@ class RedisStore(Store):
 
     def change(self, steps: Sequence[Step]) -> list[bool]:
         deadline, now, blobs = self._deadline(), self.clock.now(), Blobs()
-        moves = batches.of_moves([move for step in steps for move in step.moves], blobs)
-        request = {
-            "batches": moves + batches.of_adds([row for step in steps for row in step.adds], blobs),
-            "steps": [_step_request(step, blobs) for step in steps],
-            "now": now,
-            "due": layout.due_bound(now),
-        }
-        script = scripts.ADD if any(step.adds for step in steps) else scripts.CHANGE
+        request = request_for(steps, now, blobs)
+        script = scripts.ADD if request["added"] else scripts.CHANGE
         return [bool(applied) for applied in self._run_once(script, request, blobs, deadline)]
 
     def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
@@ -123,9 +117,14 @@ class RedisStore(Store):
         return int(self._run(scripts.TRIM, request))
 
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
-        deadline, now = self._deadline(), self.clock.now()
-        values = self._run(scripts.READ, {"keys": list(keys), "now": now}, (), deadline)
-        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+        if not keys:
+            return {}
+        # Only a clock that has to ask the store takes a part of the call's time.
+        deadline = self._deadline() if self.clock.is_stale() else None
+        now = self.clock.now() if deadline else self.clock.estimate()
+        command = ("HMGET", f"{self._prefix}records", *keys)
+        records = self._pool.call(lambda link, seat: link.ask(seat.deadline, *command), timeout=_time_left(deadline))
+        return layout.unpack_records(keys, records, now)
 
     def scan(self, prefix: str) -> dict[str, bytes]:
         request = {"prefix": prefix, "start": "[" + prefix, "limit": _SCAN_PAGE, "now": self.clock.now()}
@@ -212,7 +211,7 @@ def _texts(reply: list[bytes]) -> list[str]:
 
 
 def _claim_request(claim: Claim, now: int, overlay: int) -> dict[str, Any]:
-    limit = min(claim.limit, _MANY)
+    limit = min(claim.limit, layout.MANY)
     return {
         "lanes": [layout.lane_name(want.queue, want.lane) for want in claim.wants],
         "unless": [want.unless for want in claim.wants],
@@ -223,19 +222,4 @@ def _claim_request(claim: Claim, now: int, overlay: int) -> dict[str, Any]:
         "promotions": max(PROMOTIONS, limit),
         "now": now,
         "due": layout.due_bound(now),
-    }
-
-
-def _step_request(step: Step, blobs: Blobs) -> dict[str, Any]:
-    # False stands for no value, since a Lua table cannot hold nil.
-    return {
-        "moved": [move.old.id for move in step.moves],
-        "added": [row.id for row in step.adds],
-        "expect": {key: value is not None and blobs.put(value) for key, value in step.expect.items()},
-        "writes": [(w.key, w.value is not None and blobs.put(w.value), w.expires_at) for w in step.writes],
-        "releases": [
-            (each.parked_on, min(each.count, _MANY), blobs.put(layout.overlay(each.token, DELAYED)))
-            for each in step.releases
-            if each.count > 0
-        ],
     }

@@ -12,7 +12,7 @@
 --   parked:TAG             index   RANK ID TIME LANE    blocked, with its run_at
 --   held:WORKER            set     the ids of a worker's active rows
 --   holders                set     the workers that hold any
---   records                hash    key -> value
+--   records                hash    key -> when it expires (8 bytes, 0 for never), then the value
 --   record-keys            index   key
 --   expiries               zset    key, scored by when the record expires
 --   receipt:SENDER         string  msgpack of a sender's last call number and answer; expires
@@ -61,6 +61,17 @@ local function insert_all(key, members)
     scored[2 * i] = members[i]
   end
   send_all('ZADD', key, scored)
+end
+
+-- The values follow `offset`. With a `stride` of 0, every field gets the first.
+local function set_all(key, fields, values, offset, stride)
+  local both = {}
+  stride = stride or 1
+  for i = 1, #fields do
+    both[2 * i - 1] = fields[i]
+    both[2 * i] = values[offset + 1 + (i - 1) * stride]
+  end
+  send_all('HSET', key, both)
 end
 
 local function first_of(key)

@@ -1,6 +1,6 @@
 -- Write a worker's record and sweep expired ones. Returns the holders that have no record.
 
-write_record(request.records .. request.worker, ARGV[2], request.expires_at)
+write_records({ request.records .. request.worker }, { ARGV[2] }, { request.expires_at })
 delete_records(call('ZRANGE', EXPIRIES, '-inf', request.now, 'BYSCORE', 'LIMIT', '0', request.sweep))
 
 local holders, keys, lost = call('SMEMBERS', prefix .. 'holders'), {}, {}

@@ -40,26 +40,32 @@ local function strike_out(batch, skip)
       if entry.members then close_gaps(entry.members, 0) end
     end
   end
-  for _, offset in pairs({ batch.states, batch.bodies }) do close_gaps(ARGV, offset) end
-end
-
-local function set_all(key, ids, values, offset)
-  local fields = {}
-  for i = 1, #ids do
-    fields[2 * i - 1] = ids[i]
-    fields[2 * i] = values[offset + i]
-  end
-  send_all('HSET', key, fields)
+  if batch.bodies then close_gaps(ARGV, batch.bodies) end
+  if batch.states and not batch.alike then close_gaps(ARGV, batch.states) end
 end
 
 -- New rows come with a seq of 0 in their states and members.
 local function fill_in_seq(batch, seq)
   local packed, digits = cmsgpack.pack(seq), string.format('%012x', seq)
-  for i = batch.states + 1, batch.states + #batch.ids do ARGV[i] = sub(ARGV[i], 1, -2) .. packed end
+  for i = batch.states + 1, batch.states + (batch.alike and 1 or #batch.ids) do
+    ARGV[i] = sub(ARGV[i], 1, -2) .. packed
+  end
   for _, entry in ipairs(batch.joins) do
     local members, at = entry.members, entry.seq_at
     for i = 1, at and #members or 0 do
       members[i] = sub(members[i], 1, at) .. digits .. sub(members[i], at + 13)
+    end
+  end
+end
+
+-- Rows that are alike come with the members of the first alone, and the others differ only in their ids.
+local function spread_members(batch)
+  local ids = batch.ids
+  for _, entry in ipairs(batch.joins) do
+    local members, at = entry.members, entry.id_at
+    if members then
+      local before, after = sub(members[1], 1, at), sub(members[1], at + 27)
+      for i = 2, #ids do members[i] = before .. ids[i] .. after end
     end
   end
 end
@@ -91,10 +97,13 @@ end
 local function apply(batches, skip)
   local seq
   for _, batch in ipairs(batches) do
-    if next(skip) then strike_out(batch, skip) end
     if batch.bodies then
       seq = seq or call('INCR', prefix .. 'seq')
       fill_in_seq(batch, seq)
+    end
+    if batch.alike then spread_members(batch) end
+    if next(skip) then strike_out(batch, skip) end
+    if batch.bodies then
       set_all(BODIES, batch.ids, ARGV, batch.bodies)
     else
       leave(batch)
@@ -103,7 +112,7 @@ local function apply(batches, skip)
       send_all('HDEL', STATES, batch.ids)
       send_all('HDEL', BODIES, batch.ids)
     elseif #batch.ids > 0 then
-      set_all(STATES, batch.ids, ARGV, batch.states)
+      set_all(STATES, batch.ids, ARGV, batch.states, batch.alike and 0)
       join(batch)
     end
   end

@@ -5,70 +5,32 @@ from __future__ import annotations
 import itertools
 import math
 import re
-import struct
 import time
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-import msgspec
 import psycopg
-from psycopg.adapt import Dumper
+from psycopg import generators, pq
+from psycopg.adapt import Transformer
 
 from stoker.stores.pool import Transient
-from stoker.stores.rows import Move, Release, Row, Write
+from stoker.stores.rows import Write
 from stoker.stores.sql import tables
-from stoker.stores.sql.postgres import statements
+from stoker.stores.sql.postgres import arrays, statements
 from stoker.stores.sql.store import Session
 from stoker.threads import on_thread
 
 T = TypeVar("T")
 
-_ADDED = [attrgetter(name) for name in tables.ADDED]
-_MOVABLE = [attrgetter(name) for name in tables.MOVABLE]
-_pack_length = struct.Struct(">i").pack
+_SUCCEEDED = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
 
 
 @lru_cache(maxsize=512)
 def render(statement: str, namespace: str, schema: str = "") -> str:
     numbers = itertools.count(1)
     return tables.with_names(re.sub(r"\?", lambda _: f"${next(numbers)}", statement), namespace, schema)
-
-
-def added_columns(rows: Sequence[Row]) -> list[list[Any]]:
-    return [list(map(column, rows)) for column in _ADDED]
-
-
-def moved_columns(moves: Sequence[Move]) -> list[list[Any]]:
-    # Sorted, so that two batches that share rows lock them in the same order.
-    moves = sorted(moves, key=attrgetter("old.id"))
-    new = [move.new for move in moves]
-    guards: list[list[Any]] = [list(map(tables.route_number, moves)), [row.id for row in new]]
-    guards.append([move.old.token for move in moves])
-    return guards + [list(map(column, new)) for column in _MOVABLE]
-
-
-class _Blobs(list[bytes]):
-    pass
-
-
-class _BlobsDumper(Dumper):
-    format = psycopg.pq.Format.BINARY
-    oid = psycopg.postgres.types["bytea"].array_oid
-
-    def dump(self, obj: _Blobs) -> bytes:
-        header = struct.pack(">5i", 1, 0, psycopg.postgres.types["bytea"].oid, len(obj), 1)
-        return header + b"".join([_pack_length(len(blob)) + blob for blob in obj])
-
-
-def _as_array(values: list[Any]) -> object:
-    """psycopg adapts a list value by value in Python, which would cost more than the insert."""
-    if values and type(values[0]) is bytes:
-        return _Blobs(values)
-    # JSON and array literals escape text alike, given that it holds no control character.
-    return "{" + msgspec.json.encode(values)[1:-1].decode() + "}"
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
@@ -93,7 +55,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
 def _connect(url: str, options: Mapping[str, Any], timeout: float) -> _Connection:
     settings: dict[str, Any] = {"fallback_application_name": "stoker", "connect_timeout": math.ceil(timeout)}
-    settings |= {**options, "autocommit": True, "prepare_threshold": 0, "client_encoding": "utf8"}
+    settings |= {**options, "autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
     # On a thread, because libpq's own limit is two seconds at the least, and per address.
     connecting = on_thread("connect", lambda: _Connection.connect(url, **settings))
     try:
@@ -111,9 +73,10 @@ def _close_latecomer(connecting: Future[_Connection]) -> None:
 class PostgresSession(Session):
     def __init__(self, url: str, options: Mapping[str, Any], namespace: str, timeout: float) -> None:
         self.connection = _connect(url, options, timeout)
-        self.connection.adapters.register_dumper(_Blobs, _BlobsDumper)
         self._cursor = psycopg.RawCursor(self.connection, row_factory=psycopg.rows.tuple_row)
+        self._loader = Transformer(self.connection)
         self._namespace = namespace
+        self._prepared: dict[str, bytes] = {}
         self.is_pooled = True
 
     def close(self) -> None:
@@ -129,29 +92,52 @@ class PostgresSession(Session):
             return True
         return False
 
-    def run(self, statement: str, *params: object, hot: bool = False) -> list[Any]:
-        """A hot statement is prepared. Others are planned each time, for the table as it then is."""
-        values = [_as_array(param) if type(param) is list else param for param in params]
+    def run(self, statement: str, *params: object) -> list[Any]:
+        """The statement is planned each time, for the table as it then is."""
+        values = [arrays.spell(param)[0].decode() if type(param) is list else param for param in params]
         cursor = self._cursor
-        text = render(statement, self._namespace).encode()
-        cursor.execute(text, values, prepare=hot and not self.is_pooled, binary=True)
+        cursor.execute(render(statement, self._namespace).encode(), values, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
-    def run_script(self, script: str) -> None:
-        self._cursor.execute(script.encode(), prepare=False, binary=False)
+    def run_hot(self, statement: str, *params: object) -> list[Any]:
+        """Prepared, and sent through libpq itself: a cursor would add a third to a small call."""
+        values, formats = zip(*map(arrays.spell, params), strict=True)
+        link = self.connection.pgconn
+        if self.is_pooled:
+            link.send_query_params(render(statement, self._namespace).encode(), values, None, formats, 1)
+        else:
+            link.send_query_prepared(self._prepared.get(statement) or self._prepare(statement), values, formats, 1)
+        result = self._await_result()
+        if not result.ntuples:
+            return []
+        self._loader.set_pgresult(result)
+        rows = self._loader.load_rows(0, result.ntuples, tuple)
+        result.clear()
+        return rows
 
-    def lock_records(self, keys: list[str]) -> None:
-        self.run(statements.LOCK_RECORDS, keys)
+    def _prepare(self, statement: str) -> bytes:
+        name = b"stoker_%d" % len(self._prepared)
+        self.connection.pgconn.send_prepare(name, render(statement, self._namespace).encode())
+        self._await_result()
+        self._prepared[statement] = name
+        return name
+
+    def _await_result(self) -> pq.abc.PGresult:
+        # A commit that fails comes as a further result, after the rows.
+        results: list[pq.abc.PGresult] = self.connection.wait(generators.execute(self.connection.pgconn))
+        for result in results:
+            if result.status not in _SUCCEEDED:
+                raise psycopg.errors.error_from_result(result)
+        return results[0]
+
+    def run_script(self, script: str) -> None:
+        self._cursor.execute(script.encode(), binary=False)
 
     def put_records(self, writes: Sequence[Write]) -> None:
-        self.run(statements.PUT_RECORDS, *map(list, zip(*map(msgspec.structs.astuple, writes), strict=True)))
+        for write in writes:
+            self.run_hot(statements.PUT_RECORD, write.key, write.value, write.expires_at)
 
-    def insert(self, rows: Sequence[Row]) -> None:
-        self.run(statements.INSERT, *added_columns(rows), hot=True)
+    def _done_by_the_server(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AssertionError("on PostgreSQL this is part of the function `change`")
 
-    def release(self, releases: Sequence[Release], now: int) -> None:
-        self.run(statements.RELEASE, *map(list, zip(*map(msgspec.structs.astuple, releases), strict=True)), now)
-
-    def move(self, moves: Sequence[Move]) -> list[str]:
-        stale: list[str] = self.run(statements.MOVE, *moved_columns(moves), hot=True)[0][0]
-        return stale
+    lock_records = insert = move = release = _done_by_the_server

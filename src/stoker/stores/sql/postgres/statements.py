@@ -2,65 +2,74 @@
 
 from __future__ import annotations
 
-from stoker.stores.rows import BLOCKED, DELAYED, WAITING
+from collections.abc import Sequence
+
 from stoker.stores.sql.tables import ADDED, BINARY, FIXED, MOVABLE, ROUTES, Route
 
-_TEXT = ("id", "queue", "name", "lane", "worker", "parked_on")
-MOVED = ("route", "id", "old_token", *MOVABLE)
+_TYPES = (
+    dict.fromkeys(("id", "queue", "name", "lane", "worker", "parked_on", "key", "tag"), "text")
+    | dict.fromkeys((*BINARY, "value"), "bytea")
+    | dict.fromkeys(("priority", "attempt", "route", "step"), "integer")
+    | dict.fromkeys(("status", "progress"), "smallint")
+    | {"present": "boolean"}
+)
+# The batches that the functions take. The column `id` of `moved` is their parameter `moved_id`.
+_BATCHES = {
+    "expected": ("key", "present", "value", "step"),
+    "written": ("key", "present", "value", "expires_at", "step"),
+    "released": ("tag", "most", "token", "step"),
+    "moved": ("id", "old_token", *MOVABLE, "route"),
+    "added": (*ADDED, "step"),
+}
 
 
-def _array_type(column: str) -> str:
-    return "bytea[]" if column in BINARY else "text[]" if column in _TEXT else "bigint[]"
+def _type(column: str) -> str:
+    return _TYPES.get(column, "bigint")
 
 
-def _arrays(columns: tuple[str, ...]) -> str:
-    return ", ".join(f"?::{_array_type(column)}" for column in columns)
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def unnested(batch: str, columns: Sequence[str], source: str = "") -> str:
+    """A subquery with the rows of a batch. In a select list, unnest copies nothing and pads with NULL."""
+    spread = ", ".join(f"coalesce({name}, first_{name}) AS {name}" for name in columns)
+    arrays = ", ".join(f"unnest({batch}_{name}) AS {name}, {batch}_{name}[1] AS first_{name}" for name in columns)
+    return f"(SELECT {spread}\n            FROM (SELECT {arrays}{source}) AS padded)"
 
 
 _ADDED = ", ".join(ADDED)
-_INSERT = f"""
-    INSERT INTO {{jobs}} ({_ADDED}, seq)
-    SELECT *, nextval('{{places}}') FROM unnest({_arrays(ADDED)})"""
+_INSERT = f"INSERT INTO {{jobs}} ({_ADDED}, seq) SELECT {_ADDED}, nextval('{{places}}') FROM"
+_GIVEN_ARRAYS = ", ".join(f"?::{_type(name)}[] AS added_{name}" for name in ADDED)
+_INSERT_GIVEN = f"{_INSERT} {unnested('added', ADDED, f' FROM (SELECT {_GIVEN_ARRAYS}) AS given')} AS added"
 
-INSERT = f"WITH added AS ({_INSERT}) SELECT 1"
+INSERT = f"WITH added AS ({_INSERT_GIVEN}) SELECT 1"
 
 # Returns no row for a repeat. A first try that is still under way holds the receipt's lock until it ends.
-TAKE_RECEIPT = """
+_TAKE_RECEIPT = """
     INSERT INTO {receipts} AS last (sender, number) VALUES (?, ?)
-    ON CONFLICT (sender) DO UPDATE SET number = excluded.number, answer = NULL, made_at = now()
+    ON CONFLICT (sender) DO UPDATE SET number = excluded.number, made_at = now()
     WHERE last.number < excluded.number RETURNING 1"""
-INSERT_ONCE = f"WITH receipt AS ({TAKE_RECEIPT}) {_INSERT} WHERE EXISTS (SELECT FROM receipt)"
-KEEP_ANSWER = "UPDATE {receipts} SET answer = ?::boolean[] WHERE sender = ?"
-READ_ANSWER = "SELECT answer FROM {receipts} WHERE sender = ?"
+INSERT_ONCE = f"WITH receipt AS ({_TAKE_RECEIPT}) {_INSERT_GIVEN} WHERE EXISTS (SELECT FROM receipt)"
+INSERT_ONE_ONCE = f"""
+    WITH receipt AS ({_TAKE_RECEIPT})
+    INSERT INTO {{jobs}} ({_ADDED}, seq)
+    SELECT {", ".join(f"?::{_type(name)}" for name in ADDED)}, nextval('{{places}}') FROM receipt"""
 SWEEP_RECEIPTS = """
     DELETE FROM {receipts} WHERE sender IN (
         SELECT sender FROM {receipts} WHERE made_at < now() - make_interval(secs => ?) FOR UPDATE SKIP LOCKED
     )"""
 
-MOVE = f"SELECT {{move}}({_arrays(MOVED)})"
-EXCHANGE = f"""
-    SELECT (job).*, stale, next_due FROM {{exchange}}(
-        ?::text[], ?::text[], ?::text[], ?::text, ?::bigint, ?::integer, ?::bigint, ?::bigint, {_arrays(MOVED)}
-    )"""
+EXCHANGE = f"SELECT * FROM {{exchange}}({_marks(8 + len(_BATCHES['moved']))})"
+CHANGE = f"SELECT {{change}}({_marks(7 + sum(map(len, _BATCHES.values())))})"
 
-# A key that does not exist yet is locked by inserting it already expired.
-LOCK_RECORDS = """
-    INSERT INTO {records} SELECT key, '', 1 FROM unnest(?::text[]) AS key
-    ON CONFLICT (key) DO UPDATE SET expires_at = 1 WHERE false"""
-PUT_RECORDS = """
-    INSERT INTO {records} SELECT * FROM unnest(?::text[], ?::bytea[], ?::bigint[])
+# The subquery hides the number of keys from the planner, which would otherwise plan each call anew.
+READ = """
+    SELECT key, value FROM {records}
+    WHERE key = ANY((SELECT ?::text[])::text[]) AND (expires_at = 0 OR expires_at > ?)"""
+PUT_RECORD = """
+    INSERT INTO {records} VALUES (?, ?, ?)
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at"""
-
-RELEASE = f"""
-    WITH freed AS MATERIALIZED (
-        SELECT parked.id, r.token FROM unnest(?::text[], ?::bigint[], ?::bigint[]) AS r(tag, most, token), LATERAL (
-            SELECT id FROM {{jobs}} WHERE status = {BLOCKED} AND parked_on = r.tag
-            ORDER BY priority DESC, seq LIMIT r.most FOR UPDATE
-        ) AS parked
-    )
-    UPDATE {{jobs}} AS j
-    SET status = CASE WHEN j.run_at > ? THEN {DELAYED} ELSE {WAITING} END, parked_on = '', token = freed.token
-    FROM freed WHERE j.id = freed.id"""
 
 # On a caller's connection. DO NOTHING, unlike DO UPDATE, leaves no lock on a record that exists.
 CLEAR_EXPIRED = """
@@ -88,7 +97,10 @@ LOCATE = """
 UNSAFE_SETTINGS = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
 
 # A stopped client that reads no reply would otherwise keep its statement, and its locks, for ever.
-SESSION_SETTINGS = "SET tcp_user_timeout = 10000; SET default_transaction_isolation = 'read committed'; SET jit = off"
+# A plan that was prepared while a table was small must not read all of it once it is large.
+SESSION_SETTINGS = """
+    SET tcp_user_timeout = 10000; SET enable_seqscan = off;
+    SET default_transaction_isolation = 'read committed'; SET jit = off"""
 
 _PLANNER_SETTINGS = (
     "enable_seqscan = off",
@@ -111,16 +123,9 @@ def begin(timeout: float) -> str:
     return "BEGIN ISOLATION LEVEL READ COMMITTED; " + "; ".join(f"SET LOCAL {setting}" for setting in settings)
 
 
-def _parameter(column: str) -> str:
-    return "ids" if column == "id" else f"{column}_of"
-
-
-_MOVE_ARGUMENTS = ", ".join(map(_parameter, MOVED))
-
-
 def _route(number: int, route: Route) -> str:
-    moves = f"unnest({_MOVE_ARGUMENTS})\n                AS m({', '.join(MOVED)})"
-    matching = f"WHERE m.route = {number} AND j.id = m.id AND j.token = m.old_token"
+    moves = f"{unnested('moved', _BATCHES['moved'])} AS m"
+    matching = f"WHERE m.route = {number} AND j.id = ANY(ARRAY[m.id]) AND j.token = m.old_token"
     if route.source == route.target:
         changes = ", ".join(f"{name} = m.{name}" for name in MOVABLE)
         action = f"UPDATE {route.source} AS j SET {changes}\n            FROM {moves}"
@@ -131,7 +136,7 @@ def _route(number: int, route: Route) -> str:
         returned = ", ".join([f"j.{name}" for name in FIXED] + [f"m.{name}" for name in MOVABLE])
         columns = ", ".join(FIXED + MOVABLE)
         arrival = f", arrived AS (\n            INSERT INTO {route.target} ({columns}) SELECT * FROM moved\n        )"
-    return f"""    IF {number} = ANY(route_of) THEN
+    return f"""    IF {number} = ANY(moved_route) THEN
         WITH moved AS (
             {action}
             {matching}
@@ -142,8 +147,13 @@ def _route(number: int, route: Route) -> str:
 
 
 SCHEMA_PARTS = {
-    "move_parameters": ", ".join(f"{_parameter(column)} {_array_type(column)}" for column in MOVED),
-    "move_arguments": _MOVE_ARGUMENTS,
+    **{f"{batch}_rows": unnested(batch, columns) for batch, columns in _BATCHES.items()},
+    **{
+        f"{batch}_parameters": ", ".join(f"{batch}_{name} {_type(name)}[]" for name in columns)
+        for batch, columns in _BATCHES.items()
+    },
+    "moved_arguments": ", ".join(f"moved_{name}" for name in _BATCHES["moved"]),
+    "insert_from": _INSERT,
     "move_routes": "\n".join(_route(number, route) for number, route in enumerate(ROUTES)),
     "planner_settings": "".join(
         f"\n    SET {setting}" for setting in (*_PLANNER_SETTINGS, "plan_cache_mode = force_generic_plan")

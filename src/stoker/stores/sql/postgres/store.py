@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib import resources
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import psycopg
@@ -15,19 +18,21 @@ from psycopg.conninfo import conninfo_to_dict
 from stoker.errors import ConfigError, StokerError, StoreUnavailable, Unsupported
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
-from stoker.stores.rows import Claim, Exchanged, Move, Row
+from stoker.stores.rows import ACTIVE, Claim, Exchanged, Move, Row, Step
 from stoker.stores.sql.callers import unusable
-from stoker.stores.sql.postgres import statements
+from stoker.stores.sql.postgres import arrays, statements
 from stoker.stores.sql.postgres.callers import Run, runner_for
 from stoker.stores.sql.postgres.listener import THROTTLE, Listener
-from stoker.stores.sql.postgres.session import PostgresSession, added_columns, moved_columns, render
-from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
-from stoker.stores.sql.tables import with_names
+from stoker.stores.sql.postgres.session import PostgresSession, render
+from stoker.stores.sql.postgres.vacuum import Vacuum
+from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, _makes_work, requeues
+from stoker.stores.sql.tables import ADDED, with_names
 
 T = TypeVar("T")
 _Seat = Seat[PostgresSession]
 
 _NO_CLAIM = Claim("", 0, (), 0)
+_added_values = attrgetter(*ADDED)
 _SWEEP_EVERY = 60.0
 _ROLLED_BACK = ("40001", "40P01", "55P03", "57014")  # a conflict, a deadlock or a time limit
 _CONNECTION_LOST = ("08", "57P", "25P03")
@@ -53,6 +58,7 @@ class PostgresStore(SqlStore[PostgresSession]):
         super().__init__(settings)
         self._check_url()
         self._pool = Pool(self.label, settings.pool_size, settings.timeout, self._connect, self._translate)
+        self._vacuum = Vacuum(self._connect_apart)
         self._home: _Home | None = None
         self._notified_at = self._swept_at = -_SWEEP_EVERY
 
@@ -90,6 +96,12 @@ class PostgresStore(SqlStore[PostgresSession]):
             session.close()
             raise
         return session
+
+    def _connect_apart(self) -> PostgresSession:
+        """A connection that takes no seat in the pool."""
+        seat = _Seat()
+        seat.deadline = time.monotonic() + min(self.settings.timeout, 2)
+        return self._connect(seat)
 
     def _has_current_format(self, session: PostgresSession) -> bool:
         ((process, is_replica, schema),) = session.run(statements.LOCATE, f"{self.settings.namespace}_format")
@@ -145,7 +157,9 @@ class PostgresStore(SqlStore[PostgresSession]):
         self._pool.close()
 
     def schema(self) -> str:
-        script = re.sub(r"\$(\w+)", lambda found: statements.SCHEMA_PARTS[found[1]], self.read_schema())
+        functions = (resources.files(__package__) / "functions.sql").read_text()
+        script = self.read_schema().replace("$functions", functions)
+        script = re.sub(r"\$(\w+)", lambda found: statements.SCHEMA_PARTS[found[1]], script)
         return with_names(script, self.settings.namespace)
 
     def read_time(self) -> tuple[int, float]:
@@ -168,15 +182,12 @@ class PostgresStore(SqlStore[PostgresSession]):
         return self._call(write, timeout=timeout)
 
     def changing(self, work: Callable[[PostgresSession], list[bool]]) -> list[bool]:
-        def change(session: PostgresSession, seat: _Seat) -> list[bool]:
-            with _transaction(session, seat):
-                if not session.run(statements.TAKE_RECEIPT, seat.sender, seat.number):
-                    return list(session.run(statements.READ_ANSWER, seat.sender)[0][0])
-                answer = work(session)
-                session.run(statements.KEEP_ANSWER, answer, seat.sender)
-                return answer
+        raise AssertionError("on PostgreSQL a change is one call of the function `change`")
 
-        return self._call(change)
+    def delete_unlocked(self, session: PostgresSession, table: str, key: str, source: str, *params: object) -> int:
+        # An array in place of a join, which the planner can turn inside out on a table that it believes empty.
+        picked = f"ARRAY(SELECT {key} {source} {self.skip_locked})"
+        return len(session.run(f"DELETE FROM {table} WHERE {key} = ANY({picked}) RETURNING 1", *params))
 
     def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
         orphans = super().heartbeat(worker, info, lease)
@@ -192,28 +203,50 @@ class PostgresStore(SqlStore[PostgresSession]):
     # The hot path.
 
     def add(self, rows: Sequence[Row]) -> None:
-        columns = added_columns(rows)
-        self._call(
-            lambda session, seat: session.run(statements.INSERT_ONCE, seat.sender, seat.number, *columns, hot=True)
-        )
+        statement = statements.INSERT_ONE_ONCE if len(rows) == 1 else statements.INSERT_ONCE
+        values = _added_values(rows[0]) if len(rows) == 1 else arrays.of_adds(rows)
+        self._call(lambda session, seat: session.run_hot(statement, seat.sender, seat.number, *values))
         self.wake_workers()
+
+    def change(self, steps: Sequence[Step]) -> list[bool]:
+        values = self.clock.now(), len(steps), *arrays.of_steps(steps)
+
+        def change(session: PostgresSession, seat: _Seat) -> Any:
+            patience = f"{math.ceil(min(seat.time_left(), 5) * 1000)}ms"
+            return session.run_hot(statements.CHANGE, seat.sender, seat.number, patience, *values)[0][0]
+
+        applied: list[bool] = self._call(change)
+        if any(done and _makes_work(step) for step, done in zip(steps, applied, strict=True)):
+            self.wake_workers()
+        return applied
+
+    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        now = self.clock.now()
+        return dict(self._call(lambda session, seat: session.run_hot(statements.READ, list(keys), now)))
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
         claim = claim or _NO_CLAIM
-        wants = claim.wants
+        wants, worker, token, now = claim.wants, claim.worker, claim.token, self.clock.now()
         params = (
             [want.queue for want in wants],
             [want.lane for want in wants],
             [want.unless for want in wants],
-            *(claim.worker, claim.token, claim.limit, claim.max_bytes, self.clock.now()),
-            *moved_columns(moves),
+            *(worker, token, claim.limit, claim.max_bytes, now),
+            *arrays.of_moves(moves),
         )
-        *claimed, last = self._call(
-            lambda session, seat: session.run(statements.EXCHANGE, *params, hot=True), repeat=False
-        )
+        *claimed, last = self._call(lambda session, seat: session.run_hot(statements.EXCHANGE, *params), repeat=False)
         if requeues(moves):
             self.wake_workers()
-        return Exchanged([Row(*values[:-2]) for values in claimed], last[-2] or [], last[-1] or 0)
+        self._vacuum.count(len(claimed))
+        rows = [
+            Row(
+                id, queue, name, payload, priority, options, run_at, ACTIVE, lane, token, attempt, progress, now, 0,
+                worker, "", result, notes, seq,
+            )
+            for id, queue, name, payload, priority, options, run_at, lane, attempt, progress, result, notes, seq, _
+            in claimed
+        ]  # fmt: skip
+        return Exchanged(rows, stale=last[-1] or [], next_due=last[6] or 0)
 
     def wake_workers(self) -> None:
         if time.monotonic() - self._notified_at >= THROTTLE:
@@ -221,12 +254,7 @@ class PostgresStore(SqlStore[PostgresSession]):
             self._best_effort("NOTIFY {wake}")
 
     def watch(self, queues: Sequence[str]) -> Watch:
-        def connect() -> PostgresSession:
-            seat = _Seat()
-            seat.deadline = time.monotonic() + min(self.settings.timeout, 2)
-            return self._connect(seat)
-
-        return Listener(connect)
+        return Listener(self._connect_apart)
 
     # On the caller's connection. It sends no NOTIFY, which would hold up every commit on the server.
 
@@ -249,7 +277,7 @@ class PostgresStore(SqlStore[PostgresSession]):
             return run(render(statement, self.settings.namespace, home.schema), params)
 
         if rows:
-            await run_at_home(statements.INSERT, added_columns(rows))
+            await run_at_home(statements.INSERT, arrays.of_adds(rows))
         return await self._reserve(run_at_home, reserve)
 
     async def _reserve(self, run: Run, wanted: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -34,8 +34,11 @@ class SqliteSession(Session):
         self.connection.close()
 
     def run(self, statement: str, *params: object) -> list[Any]:
-        values = [as_json(param) if type(param) is list else param for param in params]
-        return self.connection.execute(_with_names(statement, self._namespace), values).fetchall()
+        return self.run_plain(statement, [as_json(param) if type(param) is list else param for param in params])
+
+    def run_plain(self, statement: str, params: Sequence[object]) -> list[Any]:
+        """The same with no list among the parameters, for calls in which a microsecond counts."""
+        return self.connection.execute(_with_names(statement, self._namespace), params).fetchall()
 
     def run_each(self, statement: str, params: Iterable[Sequence[object]]) -> None:
         self.connection.executemany(_with_names(statement, self._namespace), params)

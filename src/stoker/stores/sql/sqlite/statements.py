@@ -130,7 +130,10 @@ RELEASE = f"""
 # Also takes the write lock, so that what is read next cannot change.
 CLEAR_EXPIRED = "DELETE FROM {records} WHERE key IN (SELECT value FROM json_each(?)) AND expires_at BETWEEN 1 AND ?"
 READ_RECORDS = "SELECT key, value FROM {records} WHERE key IN (SELECT value FROM json_each(?))"
-PUT_RECORD = "INSERT OR REPLACE INTO {records} VALUES (?, ?, ?)"
+READ_RECORD = "SELECT key, value FROM {records} WHERE key = ? AND (expires_at = 0 OR expires_at > ?)"
+PUT_RECORD = """
+    INSERT INTO {records} VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at"""
 COUNT_OUR_TABLES = """
     SELECT count(*), sum(name = ?1 || '_format') FROM main.sqlite_master
     WHERE lower(name) IN (?1 || '_jobs', ?1 || '_history', ?1 || '_records', ?1 || '_format')"""

@@ -27,6 +27,7 @@ from stoker.stores.sql.tables import with_names
 T = TypeVar("T")
 
 _WAL_LIMIT = 8 << 20
+_MEASURE_WAL_EVERY = 0.002  # a file whose times were asked for is dearer to write and sync
 _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # on macOS a plain fsync leaves the data in the drive's cache
@@ -50,6 +51,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         self._bells = Bells(f"{self._path}-bells" if self._path else None)
         self._memory: sqlite3.Connection | None = None
         self._has_damaged_text = False
+        self._measure_wal_at = 0.0
         self._writer = self._pool(1)
         self._readers = self._pool(settings.pool_size) if self._path else self._writer
         if self._path:
@@ -178,7 +180,8 @@ class SqliteStore(SqlStore[SqliteSession]):
                 answer = work(session, seat)
             finally:
                 session.connection.rollback()
-            if self._path and self.settings.housekeeping:
+            if self._path and self.settings.housekeeping and time.monotonic() >= self._measure_wal_at:
+                self._measure_wal_at = time.monotonic() + _MEASURE_WAL_EVERY
                 self._checkpoint(session)
             return answer
 
@@ -202,7 +205,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         # One statement with no BEGIN: a task that holds the GIL cannot catch us holding the lock.
         def insert(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
             if len(rows) == 1:
-                _when_unlocked(seat, lambda: session.run(statements.INSERT_ROW, *added_values(rows[0])))
+                _when_unlocked(seat, lambda: session.run_plain(statements.INSERT_ROW, added_values(rows[0])))
                 return
             session.stage_rows(rows)
             _when_unlocked(seat, lambda: session.run(statements.INSERT_STAGED))
@@ -227,6 +230,12 @@ class SqliteStore(SqlStore[SqliteSession]):
         if requeues(moves):
             self.wake_workers()
         return exchanged
+
+    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        if len(keys) != 1:
+            return super().read(keys)
+        params = keys[0], self.clock.now()
+        return dict(self._readers.call(lambda session, seat: session.run_plain(statements.READ_RECORD, params)))
 
     def wake_workers(self) -> None:
         self._bells.ring()

@@ -1,1 +1,0 @@
-return read_records(request.keys)

@@ -1,0 +1,83 @@
+"""Batches as the arrays that our statements take, one per column.
+
+A column whose values are all the same is sent as that one value. `statements.unnested` spreads it again.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import psycopg
+
+from stoker.stores.rows import Move, Row, Step
+from stoker.stores.sql import tables
+
+Columns = list[list[Any]]
+
+_added_values = attrgetter(*tables.ADDED)
+_moved_values = attrgetter("old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
+_BYTEA = psycopg.postgres.types["bytea"].oid
+_pack_header = struct.Struct(">5i").pack
+_pack_length = struct.Struct(">i").pack
+_as_json = msgspec.json.Encoder().encode
+
+
+def _columns(rows: Iterable[Sequence[Any]], width: int) -> Columns:
+    """The first column stays whole, and so gives the number of rows."""
+    first, *others = list(zip(*rows, strict=True)) or [()] * width
+    return [list(first), *[[each[0]] if each and each.count(each[0]) == len(each) else list(each) for each in others]]
+
+
+def of_adds(rows: Iterable[Row]) -> Columns:
+    return _columns(map(_added_values, rows), len(tables.ADDED))
+
+
+def of_moves(moves: Sequence[Move]) -> Columns:
+    # Sorted, so that two batches that share rows lock them in the same order.
+    moves = sorted(moves, key=attrgetter("old.id"))
+    return [*_columns(map(_moved_values, moves), len(tables.MOVABLE) + 2), list(map(tables.route_number, moves))]
+
+
+def of_steps(steps: Sequence[Step]) -> Columns:
+    """The parameters of the function `change`, from `locks` on. Each part names its step, counting from 1."""
+    numbered = list(enumerate(steps, 1))
+    expects = [(key, value is not None, value or b"", n) for n, step in numbered for key, value in step.expect.items()]
+    writes = {
+        w.key: (w.key, w.value is not None, w.value or b"", w.expires_at, n) for n, s in numbered for w in s.writes
+    }
+    releases = [(each.parked_on, each.count, each.token, n) for n, step in numbered for each in step.releases]
+    step_of_move = {move.old.id: n for n, step in numbered for move in step.moves}
+    moves = of_moves([move for step in steps for move in step.moves])
+    return [
+        sorted({*writes, *[key for step in steps for key in step.expect]}),
+        *_columns(expects, 4),
+        *_columns(writes.values(), 5),
+        *_columns(releases, 4),
+        *moves,
+        [step_of_move[job_id] for job_id in moves[0]],
+        *of_adds([row for step in steps for row in step.adds]),
+        [n for n, step in numbered for _ in step.adds],
+    ]
+
+
+def spell(value: Any) -> tuple[bytes, int]:
+    """A parameter as libpq takes it, with 1 if that is binary.
+
+    psycopg would adapt a list value by value in Python, which costs more than the insert.
+    """
+    kind = type(value)
+    if kind is bytes:
+        return value, 1
+    if kind is not list:
+        return str(value).encode(), 0
+    if not value:
+        return b"{}", 0
+    if type(value[0]) is bytes:
+        blobs = [_pack_length(len(blob)) + blob for blob in value]
+        return b"".join([_pack_header(1, 0, _BYTEA, len(value), 1), *blobs]), 1
+    # JSON and array literals escape text alike, given that it holds no control character.
+    return b"{%b}" % _as_json(value)[1:-1], 0

@@ -1,0 +1,177 @@
+-- The hot statements are functions for three reasons. A call is one round trip, so a client that
+-- stalls holds no lock. Plans are cached, also behind a pooler. And the planner can be held to the
+-- indexes, as it must be: a plan made while the table was empty is used when it holds millions.
+-- That is also why joins say "= ANY(ARRAY[x])". With "= x", the planner may walk a whole index that it
+-- believes empty, and the whole batch for each of its entries.
+
+-- Applies the moves whose tokens still match, and returns the ids of the others.
+CREATE FUNCTION {move}($moved_parameters) RETURNS text[]
+LANGUAGE plpgsql $planner_settings AS $$
+DECLARE
+    done text[] := ARRAY[]::text[];
+BEGIN
+$move_routes
+    IF cardinality(done) = cardinality(moved_id) THEN
+        RETURN ARRAY[]::text[];
+    END IF;
+    RETURN ARRAY(SELECT unnest(moved_id) EXCEPT SELECT unnest(done));
+END $$;
+
+-- Returns the claimed jobs in order, then one row with the stale ids and, as run_at, the next due time.
+CREATE FUNCTION {exchange}(
+    queues text[], want_lanes text[], unless text[], claimer text, claim_token bigint,
+    most_jobs integer, most_bytes bigint, now bigint,
+    $moved_parameters
+) RETURNS TABLE (
+    id text, queue text, name text, payload bytea, priority integer, options bytea, run_at bigint, lane text,
+    attempt integer, progress smallint, result bytea, notes bytea, seq bigint, stale text[]
+)
+LANGUAGE plpgsql $planner_settings AS $$
+#variable_conflict use_column
+DECLARE
+    stale_ids text[];
+    due bigint;
+BEGIN
+    IF cardinality(moved_id) > 0 THEN
+        stale_ids := {move}($moved_arguments);
+    END IF;
+
+    IF most_jobs > 0 THEN
+        SELECT array_agg(w.queue ORDER BY w.turn), array_agg(w.lane ORDER BY w.turn), min((
+            SELECT run_at FROM {jobs}
+            WHERE status = 1 AND queue = w.queue AND lane = w.lane ORDER BY run_at LIMIT 1
+        )) INTO queues, want_lanes, due
+        FROM unnest(queues, want_lanes, unless) WITH ORDINALITY AS w(queue, lane, record, turn)
+        WHERE NOT EXISTS (
+            SELECT FROM {records} WHERE key = w.record AND (expires_at = 0 OR expires_at > now)
+        );
+
+        IF due <= now THEN
+            UPDATE {jobs} SET status = 0 WHERE ctid = ANY(ARRAY(
+                SELECT ripe.ctid FROM unnest(queues, want_lanes) AS w(queue, lane), LATERAL (
+                    SELECT ctid FROM {jobs}
+                    WHERE status = 1 AND queue = w.queue AND lane = w.lane AND run_at <= now
+                    ORDER BY run_at LIMIT 5000 FOR UPDATE SKIP LOCKED
+                ) AS ripe LIMIT 5000
+            ));
+            -- Another worker has them locked: do not have this one spin meanwhile.
+            IF NOT FOUND THEN
+                due := now + 10000;
+            END IF;
+        END IF;
+
+        -- MATERIALIZED, or the planner may run the locking subquery twice and claim too many.
+        RETURN QUERY WITH picked AS MATERIALIZED (
+            SELECT head.ctid AS address, row_number() OVER so_far AS turn,
+                sum(head.size) OVER so_far - head.size AS bytes_before
+            FROM (
+                SELECT ready.* FROM unnest(queues, want_lanes) AS w(queue, lane), LATERAL (
+                    SELECT ctid, octet_length(payload) AS size FROM {jobs}
+                    WHERE status = 0 AND queue = w.queue AND lane = w.lane
+                    ORDER BY priority DESC, seq LIMIT most_jobs FOR UPDATE SKIP LOCKED
+                ) AS ready LIMIT most_jobs
+            ) AS head
+            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
+        ), claimed AS (
+            UPDATE {jobs} AS j
+            SET status = 3, worker = claimer, token = claim_token, started_at = now, attempt = j.attempt + 1
+            FROM picked WHERE j.ctid = picked.address AND (picked.turn = 1 OR picked.bytes_before < most_bytes)
+            RETURNING id, queue, name, payload, priority, options, run_at, lane, attempt, progress, result, notes, seq,
+                picked.turn
+        )
+        SELECT id, queue, name, payload, priority, options, run_at, lane, attempt, progress, result, notes, seq,
+            NULL::text[]
+        FROM claimed ORDER BY turn;
+    END IF;
+
+    stale := stale_ids;
+    run_at := due;
+    RETURN NEXT;
+END $$;
+
+-- Applies the steps whose conditions hold, exactly once, and says which.
+CREATE FUNCTION {change}(
+    call_sender text, call_number bigint, patience text, now bigint, steps integer, locks text[],
+    $expected_parameters,
+    $written_parameters,
+    $released_parameters,
+    $moved_parameters, moved_step integer[],
+    $added_parameters
+) RETURNS boolean[]
+LANGUAGE plpgsql $planner_settings AS $$
+DECLARE
+    holds boolean[] := array_fill(true, ARRAY[steps]);
+    failed integer;
+BEGIN
+    -- A call that its client has given up must not go on waiting, with the locks that it has taken.
+    PERFORM set_config('lock_timeout', patience, true);
+    INSERT INTO {receipts} AS last (sender, number, answer) VALUES (call_sender, call_number, holds)
+    ON CONFLICT (sender) DO UPDATE SET number = excluded.number, answer = excluded.answer, made_at = now()
+    WHERE last.number < excluded.number;
+    IF NOT FOUND THEN
+        RETURN (SELECT answer FROM {receipts} WHERE sender = call_sender);
+    END IF;
+
+    -- A key that does not exist yet is locked by inserting it already expired.
+    IF cardinality(locks) > 0 THEN
+        INSERT INTO {records} SELECT unnest(locks), '', 1 ON CONFLICT (key) DO UPDATE SET expires_at = 1 WHERE false;
+    END IF;
+    -- Read after taking the locks: an earlier snapshot misses a change that just committed.
+    IF cardinality(expected_key) > 0 THEN
+        FOR failed IN
+            SELECT e.step FROM $expected_rows AS e
+            WHERE CASE WHEN e.present THEN e.value END IS DISTINCT FROM (
+                SELECT value FROM {records} WHERE key = e.key AND (expires_at = 0 OR expires_at > now)
+            )
+        LOOP
+            holds[failed] := false;
+        END LOOP;
+    END IF;
+    IF cardinality(moved_id) > 0 THEN
+        FOR failed IN
+            SELECT m.step FROM (
+                SELECT unnest(moved_id) AS id, unnest(moved_old_token) AS token, unnest(moved_route) AS route,
+                    unnest(moved_step) AS step
+            ) AS m
+            WHERE coalesce(m.token, moved_old_token[1]) IS DISTINCT FROM CASE
+                WHEN m.route < 3 THEN (SELECT token FROM {jobs} WHERE id = m.id FOR UPDATE)
+                ELSE (SELECT token FROM {history} WHERE id = m.id FOR UPDATE)
+            END
+        LOOP
+            holds[failed] := false;
+        END LOOP;
+    END IF;
+    IF false = ANY(holds) THEN
+        UPDATE {receipts} SET answer = holds WHERE sender = call_sender;
+        moved_route := ARRAY(
+            SELECT CASE WHEN holds[step] THEN route ELSE -1 END FROM unnest(moved_route, moved_step) AS m(route, step)
+        );
+    END IF;
+
+    IF true = ANY(written_present) THEN
+        UPDATE {records} AS r SET value = w.value, expires_at = w.expires_at
+        FROM $written_rows AS w
+        WHERE r.key = ANY(ARRAY[w.key]) AND w.present AND holds[w.step];
+    END IF;
+    IF false = ANY(written_present) THEN
+        DELETE FROM {records} AS r USING $written_rows AS w
+        WHERE r.key = ANY(ARRAY[w.key]) AND NOT w.present AND holds[w.step];
+    END IF;
+    IF cardinality(moved_id) > 0 THEN
+        PERFORM {move}($moved_arguments);
+    END IF;
+    IF cardinality(added_id) > 0 THEN
+        $insert_from $added_rows AS a WHERE holds[a.step];
+    END IF;
+    IF cardinality(released_tag) > 0 THEN
+        WITH freed AS MATERIALIZED (
+            SELECT parked.id, r.token FROM $released_rows AS r, LATERAL (
+                SELECT id FROM {jobs} WHERE status = 2 AND parked_on = r.tag AND holds[r.step]
+                ORDER BY priority DESC, seq LIMIT r.most FOR UPDATE
+            ) AS parked
+        )
+        UPDATE {jobs} AS j SET status = CASE WHEN j.run_at > now THEN 1 ELSE 0 END, parked_on = '', token = freed.token
+        FROM freed WHERE j.id = ANY(ARRAY[freed.id]);
+    END IF;
+    RETURN holds;
+END $$;

@@ -1,0 +1,39 @@
+"""Vacuuming sooner than the server would.
+
+Each claim walks past the index entries of all the jobs claimed since the last vacuum. Autovacuum
+looks once a minute, in which time a busy worker leaves millions.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+
+from stoker.stores.sql.postgres.session import PostgresSession
+from stoker.threads import on_thread
+
+CLAIMS_BETWEEN = 200_000
+_PATIENCE = 600.0
+
+
+class Vacuum:
+    def __init__(self, connect: Callable[[], PostgresSession]) -> None:
+        self._connect = connect
+        self._claims = 0
+        self._running: Future[None] | None = None
+
+    def count(self, claims: int) -> None:
+        self._claims += claims
+        if self._claims >= CLAIMS_BETWEEN and (self._running is None or self._running.done()):
+            self._claims = 0
+            # Nobody asks for the outcome. If it fails, or our role may not vacuum, autovacuum still comes.
+            self._running = on_thread("vacuum", self._run)
+
+    def _run(self) -> None:
+        with closing(self._connect()) as session:
+            session.connection.deadline = time.monotonic() + _PATIENCE
+            session.run("VACUUM (SKIP_LOCKED) {jobs}")
+            # This only marks the new pages as settled, so that counts can answer from an index.
+            session.run("VACUUM (SKIP_LOCKED, INDEX_CLEANUP off, TRUNCATE off) {history}")
