@@ -15,7 +15,10 @@ from stoker.errors import Unsupported
 T = TypeVar("T")
 
 _ASYNC_SQLALCHEMY = ("sqlalchemy.ext.asyncio", "AsyncSession", "AsyncConnection", "async_scoped_session")
-_ASYNC_DRIVERS = (("psycopg", "AsyncConnection"), ("asyncpg", "Connection"), ("aiosqlite", "Connection"))
+_ASYNC_DRIVERS = (
+    ("psycopg", "AsyncConnection"),
+    *((driver, "Connection") for driver in ("asyncpg", "aiosqlite", "aiomysql", "asyncmy")),
+)
 
 
 def is_from(value: object, module: str, *classes: str) -> bool:

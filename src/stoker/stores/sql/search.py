@@ -32,11 +32,20 @@ class Statement(NamedTuple):
     params: list[Any]
 
 
+class Layout(NamedTuple):
+    """How a dialect's index of live rows differs from the usual one."""
+
+    # A column that holds a delayed row's run_at and minus any other's priority. "" if there is none.
+    turn: str = ""
+    shares_seq: bool = False  # among the rows of one call, so that their ids must break the tie
+
+
 class Shelf(NamedTuple):
     stored_as: int
     shown_as: int
     where: Filter
     now: int
+    layout: Layout
 
     def source(self, *, use_shelf_index: bool = True, narrow: bool = True) -> Statement:
         """FROM and WHERE. With `narrow=False`, only the conditions that the shelf's index decides."""
@@ -55,7 +64,7 @@ class Shelf(NamedTuple):
 
         require_among("queue", where.queues)
         if self.stored_as == DELAYED:
-            require("run_at <= ?" if self.shown_as == WAITING else "run_at > ?", self.now)
+            require(f"{self.layout.turn or 'run_at'} {'<=' if self.shown_as == WAITING else '>'} ?", self.now)
         if where.messages is not None:
             require("lane = ?" if where.messages else "lane <> ?", MESSAGE_LANE)
         if where.lane is not None:
@@ -69,13 +78,13 @@ class Shelf(NamedTuple):
         return Statement(f"FROM {table_of(self.stored_as)} WHERE {' AND '.join(terms)}", params)
 
 
-def shelves(where: Filter, now: int) -> list[Shelf]:
+def shelves(where: Filter, now: int, layout: Layout) -> list[Shelf]:
     if any(values is not None and not values for values in (where.queues, where.names)):
         return []
     statuses = LIVE + FINISHED if where.statuses is None else sorted(set(where.statuses))
-    found = [Shelf(status, status, where, now) for status in statuses]
+    found = [Shelf(status, status, where, now, layout) for status in statuses]
     if WAITING in statuses:
-        found.append(Shelf(DELAYED, WAITING, where, now))
+        found.append(Shelf(DELAYED, WAITING, where, now, layout))
     return found
 
 
@@ -91,23 +100,26 @@ def sizes(chosen: Sequence[Shelf]) -> Statement:
     return Statement(f"SELECT {', '.join(counts)}", [p for source in sources for p in source.params])
 
 
-def _sort_keys(order: Order, *, use_index: bool = True) -> str:
+def _sort_keys(order: Order, layout: Layout, *, use_index: bool = True) -> str:
     forward, backward = ("DESC", "ASC") if order.descending else ("ASC", "DESC")
     if order.field == "place":
-        return f"priority {backward}, seq {forward}"
+        first = f"{layout.turn} {forward}" if layout.turn else f"priority {backward}"
+        return f"{first}, seq {forward}" + (f", id {forward}" if layout.shares_seq else "")
     by_id = f"id {forward}" if use_index else f"id || '' {forward}"
     if order.field == "id":
         return by_id
     return f"{order.field}{'' if use_index else ' + 0'} {forward}, {by_id}"
 
 
-def _beyond(order: Order, after: Position) -> Statement:
+def _beyond(order: Order, layout: Layout, after: Position) -> Statement:
     later, earlier = "<>" if order.descending else "><"
     if order.field == "id":
         return Statement(f"id {later} ?", [after[0]])
     if order.field == "place":
-        text = f"priority {earlier}= ? AND (priority {earlier} ? OR seq {later} ?)"
-        return Statement(text, [-after[0], -after[0], after[1]])
+        first, past, value = (layout.turn, later, after[0]) if layout.turn else ("priority", earlier, -after[0])
+        tie = Statement(f" OR (seq = ? AND id {later} ?)", list(after[1:])) if layout.shares_seq else Statement("", [])
+        text = f"{first} {past}= ? AND ({first} {past} ? OR seq {later} ?{tie.text})"
+        return Statement(text, [value, value, after[1], *tie.params])
     text = f"{order.field} {later}= ? AND ({order.field} {later} ? OR id {later} ?)"
     return Statement(text, [after[0], after[0], after[1]])
 
@@ -125,8 +137,9 @@ def _shelf_page(
     one_queue = shelf.where.queues is not None and len(shelf.where.queues) == 1
     has_own_index = order.field == "id" or (order.field == "finished_at" and not one_queue)
     source = shelf.source(use_shelf_index=not (has_own_index and is_large))
-    beyond = Statement("1 = 1", []) if after is None else _beyond(order, after)
-    keys = _sort_keys(order, use_index=is_large or not has_own_index)
+    layout = shelf.layout if shelf.stored_as not in (DELAYED, *FINISHED) else shelf.layout._replace(turn="")
+    beyond = Statement("1 = 1", []) if after is None else _beyond(order, layout, after)
+    keys = _sort_keys(order, layout, use_index=is_large or not has_own_index)
     text = f"SELECT {columns} {source.text} AND {beyond.text} ORDER BY {keys} LIMIT {limit}"
     return Statement(text, source.params + beyond.params)
 
@@ -136,7 +149,8 @@ def page(
 ) -> Statement:
     """The next rows of these shelves, each given with whether it is large."""
     parts = _union([_shelf_page(shelf, large, columns, order, after, limit) for shelf, large in chosen])
-    return Statement(f"{parts.text} ORDER BY {_sort_keys(order)} LIMIT {limit}", parts.params)
+    keys = _sort_keys(order, chosen[0][0].layout._replace(turn=""))
+    return Statement(f"{parts.text} ORDER BY {keys} LIMIT {limit}", parts.params)
 
 
 def totals(chosen: Sequence[Shelf], by: Sequence[GroupField], sums: Sequence[SumField]) -> Statement:

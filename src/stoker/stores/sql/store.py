@@ -72,6 +72,7 @@ class SqlStore(Store, Generic[S]):
     columns = ", ".join(COLUMNS)
     for_update = ""
     skip_locked = ""
+    layout = search.Layout()
 
     @abstractmethod
     def reading(self, work: Callable[[S], T]) -> T: ...
@@ -125,11 +126,8 @@ class SqlStore(Store, Generic[S]):
 
         def beat(session: S) -> list[str]:
             session.put_records([Write(WORKER_RECORDS + worker, info, now + round(lease * SECOND))])
-            session.run(
-                "DELETE FROM {records} WHERE key IN (SELECT key FROM {records} "
-                f"WHERE expires_at > 0 AND expires_at <= ? LIMIT 1000 {self.skip_locked})",
-                now,
-            )
+            expired = "FROM {records} WHERE expires_at > 0 AND expires_at <= ? LIMIT 1000"
+            self.delete_unlocked(session, "{records}", "key", expired, now)
             orphans = session.run(
                 f"SELECT worker FROM (SELECT DISTINCT worker FROM {{jobs}} WHERE status = {ACTIVE}) AS busy "
                 f"WHERE NOT EXISTS (SELECT 1 FROM {{records}} WHERE key = ? || worker AND {EXISTS})",
@@ -156,7 +154,7 @@ class SqlStore(Store, Generic[S]):
 
     def find(self, where: Filter, order: Order, after: Position | None = None, first: int = 100) -> Iterator[list[Row]]:
         now = self.clock.now()
-        shelves = search.shelves(where, now)
+        shelves = search.shelves(where, now, self.layout)
         if not shelves:
             return
         counting = search.sizes(shelves)
@@ -172,7 +170,7 @@ class SqlStore(Store, Generic[S]):
             after, limit = order.position(rows[-1]), next_batch_size(rows, limit)
 
     def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
-        shelves = search.shelves(where, self.clock.now())
+        shelves = search.shelves(where, self.clock.now(), self.layout)
         if not shelves:
             return []
         counting = search.totals(shelves, by, sums)
@@ -209,7 +207,7 @@ class SqlStore(Store, Generic[S]):
         if puts := [write for write in writes if write.value is not None]:
             session.put_records(puts)
         if deletes := [write.key for write in writes if write.value is None]:
-            session.run(f"DELETE FROM {{records}} WHERE key {self.among}", deletes)
+            self.delete_records(session, deletes)
         if moves := [move for step in steps for move in step.moves]:
             session.move(moves)
         if adds := [row for step in steps for row in step.adds]:
@@ -224,9 +222,21 @@ class SqlStore(Store, Generic[S]):
             ids.setdefault(table_of(row.status), []).append(row.id)
         tokens: dict[str, int] = {}
         for table in sorted(ids):
-            locking = f"SELECT id, token FROM {table} WHERE id {self.among} ORDER BY id {self.for_update}"
-            tokens.update(session.run(locking, ids[table]))
+            tokens.update(self.lock_tokens(session, table, ids[table]))
         return tokens
+
+    # Statements that a dialect may have to word in its own way.
+
+    def lock_tokens(self, session: S, table: str, ids: list[str]) -> list[tuple[str, int]]:
+        return session.run(f"SELECT id, token FROM {table} WHERE id {self.among} ORDER BY id {self.for_update}", ids)
+
+    def delete_records(self, session: S, keys: list[str]) -> None:
+        session.run(f"DELETE FROM {{records}} WHERE key {self.among}", keys)
+
+    def delete_unlocked(self, session: S, table: str, key: str, source: str, *params: object) -> int:
+        """Delete the rows that `source` (FROM to LIMIT) picks and no one has locked; say how many."""
+        picked = f"SELECT {key} {source} {self.skip_locked}"
+        return len(session.run(f"DELETE FROM {table} WHERE {key} IN ({picked}) RETURNING 1", *params))
 
     def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
         shelf = f"FROM {{history}} WHERE status = {int(status)} AND queue = ?"
@@ -237,11 +247,9 @@ class SqlStore(Store, Generic[S]):
         )
         if not newest_to_go:
             return 0
-        deleting = (
-            f"DELETE FROM {{history}} WHERE id IN (SELECT id {shelf} AND finished_at < ? "
-            f"AND (finished_at, id) <= (?, ?) ORDER BY finished_at, id LIMIT ? {self.skip_locked}) RETURNING 1"
-        )
-        return len(self.writing(lambda session: session.run(deleting, queue, before, *newest_to_go[0], limit)))
+        oldest = f"{shelf} AND finished_at < ? AND (finished_at, id) <= (?, ?) ORDER BY finished_at, id LIMIT ?"
+        params = (queue, before, *newest_to_go[0], limit)
+        return self.writing(lambda session: self.delete_unlocked(session, "{history}", "id", oldest, *params))
 
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
         now = self.clock.now()

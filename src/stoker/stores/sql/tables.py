@@ -36,8 +36,8 @@ def table_of(status: int) -> str:
     return "{history}" if status >= COMPLETED else "{jobs}"
 
 
-def with_names(statement: str, namespace: str, schema: str = "") -> str:
-    return _NAME.sub(lambda found: f'{schema}"{namespace}_{found[1]}"', statement)
+def with_names(statement: str, namespace: str, schema: str = "", quote: str = '"') -> str:
+    return _NAME.sub(lambda found: f"{schema}{quote}{namespace}_{found[1]}{quote}", statement)
 
 
 def load_rows(found: Iterable[Sequence[Any]], now: int) -> list[Row]:

@@ -1,0 +1,3 @@
+from stoker.stores.sql.mysql.store import MysqlStore
+
+__all__ = ["MysqlStore"]

@@ -1,0 +1,246 @@
+"""The statements of MySQL and MariaDB, which both read the same.
+
+Whatever locks rows names its index. Left to itself the planner may scan a small table, and then
+waits for every row that a caller has yet to commit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Claim, Move, Release, Row, Want, Write
+from stoker.stores.sql.mysql.values import WIDTHS, Batch, batches, id_lists, literal
+from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route, with_names
+
+TABLES = ("jobs", "history", "records", "places", "receipts", "format")
+OUR_COMMENT = "Stoker"
+
+_SMALL_NUMBERS = {"priority": "INTEGER", "attempt": "INTEGER", "status": "TINYINT", "progress": "SMALLINT"}
+
+
+def _declaration(column: str) -> str:
+    if column in BINARY:
+        return f"    {column} LONGBLOB NOT NULL"
+    if column in WIDTHS:
+        return f"    {column} VARBINARY({WIDTHS[column]}) NOT NULL DEFAULT ''"
+    return f"    {column} {_SMALL_NUMBERS.get(column, 'BIGINT')} NOT NULL DEFAULT 0"
+
+
+SCHEMA_PARTS = {
+    "row_columns": ",\n".join(map(_declaration, COLUMNS)),
+    # Statistics that are kept on disk stay at "empty" for seconds after a queue has filled.
+    "table_options": f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC STATS_PERSISTENT = 0 COMMENT = '{OUR_COMMENT}'",
+}
+
+CURRENT_TIME = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+# Tells one server from another, without reading a table that may not be there.
+SERVER = "HEX(CONCAT_WS(' ', @@hostname, @@port, @@server_id, @@datadir))"
+DURABILITY = "SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@max_allowed_packet"
+FOREIGN_TABLES = f"""
+    SELECT table_name FROM information_schema.tables
+    WHERE table_schema = DATABASE() AND table_name IN ? AND table_comment <> '{OUR_COMMENT}'"""
+
+# The server hangs up on a client that stalls in a transaction, so that its locks come free.
+_STALL_LIMIT = 5
+BEGIN = (f"SET wait_timeout = {_STALL_LIMIT}", "START TRANSACTION")
+_AT_EASE = "SET wait_timeout = 28800"
+COMMIT = ("COMMIT", _AT_EASE)
+ROLLBACK = ("ROLLBACK", _AT_EASE)
+
+
+def session_settings(lock_wait: int, is_mariadb: bool) -> list[str]:
+    # Without these, a long list of ids is matched by reading the whole table.
+    planner = "in_predicate_conversion_threshold = 0" if is_mariadb else "range_optimizer_max_mem_size = 0"
+    return [
+        "SET sql_mode = 'STRICT_ALL_TABLES,PIPES_AS_CONCAT,NO_ENGINE_SUBSTITUTION', autocommit = 1, "
+        "completion_type = 'NO_CHAIN', sql_safe_updates = 0, sql_big_selects = 1, max_sort_length = 4096, "
+        f"net_write_timeout = 10, innodb_lock_wait_timeout = {lock_wait}, lock_wait_timeout = {lock_wait}, {planner}",
+        # At the default level, the gaps that claims lock would deadlock them with inserts.
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        "SELECT @@max_allowed_packet",
+    ]
+
+
+# For a repeat this fails with NULL_REFUSED, which also skips the statements sent with it.
+# A first try that is still under way holds the receipt's lock until it ends.
+TAKE_RECEIPT = """
+    INSERT INTO {receipts} (sender, number, made_at) VALUES (?, ?, UNIX_TIMESTAMP())
+    ON DUPLICATE KEY UPDATE number = IF(number < ?, ?, NULL), made_at = UNIX_TIMESTAMP()"""
+NULL_REFUSED = 1048
+KEEP_ANSWER = "UPDATE {receipts} SET answer = ? WHERE sender = ?"
+READ_ANSWER = "SELECT answer FROM {receipts} WHERE sender = ?"
+OLD_RECEIPTS = "FROM {receipts} WHERE made_at < UNIX_TIMESTAMP() - ? LIMIT 5000"
+
+TAKE_PLACE = "INSERT INTO {places} VALUES ()"
+# More than the newest, because transactions do not commit in the order of their places.
+NEWS = "SELECT sum(place) FROM (SELECT place FROM {places} ORDER BY place DESC LIMIT 32) AS newest"
+OLD_PLACES = "FROM {places} ORDER BY place DESC LIMIT 20000 OFFSET 64"
+
+# For rows looked up from a batch. MySQL must be told which side to lock, and MariaDB skips that comment.
+LOCKING = "FOR UPDATE /*!80001 OF t */"
+
+_SMALL_ROW = 4096
+
+
+def _as_json(column: str) -> str:
+    if column in BINARY:
+        return f"""'"', TO_BASE64({column}), '"'"""
+    return f"JSON_QUOTE(CONVERT({column} USING utf8mb4))" if column in WIDTHS else column
+
+
+def _packed_row(claim: Claim, now: int) -> str:
+    """One JSON value for PyMySQL to read, not nineteen: the row as claimed, or a large one's id and size."""
+    known = {"queue": '""', "lane": '""', "worker": '""', "parked_on": '""', "finished_at": 0}
+    known |= {"status": ACTIVE, "token": claim.token, "started_at": now}
+    computed = {"id": """'"', id, '"'""", "attempt": "attempt + 1"}
+    parts = [f"'{known[name]}'" if name in known else computed.get(name) or _as_json(name) for name in COLUMNS]
+    whole = ", ',', ".join(parts).replace("', '", "")
+    size = " + ".join(f"length({column})" for column in BINARY)
+    return f"""IF({size} <= {_SMALL_ROW}, CONCAT('[', {whole}, ']'), CONCAT('"', id, ' ', length(payload), '"'))"""
+
+
+def _lane(jobs: str, status: int, want: Want) -> str:
+    where = f"status = {status} AND queue = {literal(want.queue)} AND lane = {literal(want.lane)}"
+    return f"FROM {jobs} FORCE INDEX (by_place) WHERE {where}"
+
+
+def _columns(items: Sequence[object], names: Sequence[str]) -> dict[str, list[Any]]:
+    return {name: list(map(attrgetter(name), items)) for name in names}
+
+
+def _looked_up(batch: Batch, table: str, key: str) -> str:
+    return f"{batch.table} STRAIGHT_JOIN {table} AS t FORCE INDEX (PRIMARY) ON t.`{key}` = {batch.values[key]}"
+
+
+class Statements:
+    """Writes statements whole, each of which fits a packet."""
+
+    def __init__(self, namespace: str, packet_limit: int, database: str = "") -> None:
+        self.packet_limit = packet_limit
+        self._namespace = namespace
+        self._schema = f"`{database.replace('`', '``')}`." if database else ""
+        self._jobs, self._records = self.named("{jobs}"), self.named("{records}")
+
+    def named(self, statement: str) -> str:
+        return with_names(statement, self._namespace, self._schema, "`")
+
+    def _by_key(self, table: str, key: str, values: Sequence[object]) -> Iterator[str]:
+        return (_looked_up(batch, self.named(table), key) for batch in batches({key: values}, self.packet_limit))
+
+    # Rows.
+
+    def insert(self, rows: Sequence[Row]) -> Iterator[str]:
+        yield self.named(TAKE_PLACE)
+        for batch in batches(_columns(rows, ADDED), self.packet_limit):
+            yield (
+                f"INSERT INTO {self._jobs} ({', '.join(ADDED)}, result, seq) "
+                f"SELECT {batch.listed(*ADDED)}, x'', LAST_INSERT_ID() FROM {batch.table}"
+            )
+
+    def move(self, route: Route, moves: Sequence[Move]) -> Iterator[tuple[str, bool]]:
+        """Each statement, with whether the rows that it touches are the moves that were not stale."""
+        source = self.named(route.source)
+        columns = _columns([move.new for move in moves], ("id", *MOVABLE) if route.target else ("id",))
+        columns["old_token"] = [move.old.token for move in moves]
+        for batch in batches(columns, self.packet_limit):
+            rows = _looked_up(batch, source, "id")
+            is_fresh = f"WHERE t.token = {batch.values['old_token']}"
+            if route.target is None:
+                yield f"DELETE t FROM {rows} {is_fresh}", True
+            elif route.target == route.source:
+                changes = ", ".join(f"t.{name} = {batch.values[name]}" for name in MOVABLE)
+                yield f"UPDATE {rows} SET {changes} {is_fresh}", True
+            else:
+                kept = ", ".join(f"t.{name}" for name in FIXED)
+                arriving = f"INSERT INTO {self.named(route.target)} ({', '.join(FIXED + MOVABLE)})"
+                yield f"{arriving} SELECT {kept}, {batch.listed(*MOVABLE)} FROM {rows} {is_fresh} {LOCKING}", True
+        if route.target not in (None, route.source):
+            for ids in id_lists(columns["id"]):
+                yield f"DELETE t FROM {source} AS t FORCE INDEX (PRIMARY) WHERE id IN {ids}", False
+
+    def delete(self, table: str, key: str, values: Sequence[object]) -> Iterator[str]:
+        return (f"DELETE t FROM {rows}" for rows in self._by_key(table, key, values))
+
+    def select(self, columns: str, table: str, key: str, values: Sequence[object], ending: str = "") -> Iterator[str]:
+        return (f"SELECT {columns} FROM {rows} {ending}" for rows in self._by_key(table, key, values))
+
+    # Claims.
+
+    def outlook(self, wants: Sequence[Want], now: int) -> str:
+        """For each lane that is not held back: its number, and when its next delayed row is due."""
+        return " UNION ALL ".join(
+            f"SELECT {number}, (SELECT turn {_lane(self._jobs, DELAYED, want)} ORDER BY turn LIMIT 1) FROM DUAL "
+            f"WHERE NOT EXISTS (SELECT 1 FROM {self._records} WHERE `key` = {literal(want.unless)} "
+            f"AND expires_at NOT BETWEEN 1 AND {now})"
+            for number, want in enumerate(wants)
+        )
+
+    def occupied(self, wants: Sequence[Want]) -> str:
+        return "SELECT " + ", ".join(f"EXISTS (SELECT 1 {_lane(self._jobs, WAITING, want)})" for want in wants)
+
+    def lock_due(self, want: Want, now: int, limit: int) -> str:
+        due = f"{_lane(self._jobs, DELAYED, want)} AND turn <= {now}"
+        return f"SELECT id {due} ORDER BY turn LIMIT {limit} FOR UPDATE SKIP LOCKED"
+
+    def promote(self, ids: Sequence[str]) -> Iterator[str]:
+        return self._update(ids, f"status = {WAITING}")
+
+    def lock_head(self, want: Want, claim: Claim, now: int, limit: int) -> str:
+        head = f"{_lane(self._jobs, WAITING, want)} ORDER BY turn, seq, id LIMIT {limit}"
+        return f"SELECT {_packed_row(claim, now)} {head} FOR UPDATE SKIP LOCKED"
+
+    def activate(self, ids: Sequence[str], claim: Claim, now: int) -> Iterator[str]:
+        holder = f"worker = {literal(claim.worker)}, token = {claim.token}"
+        return self._update(ids, f"status = {ACTIVE}, {holder}, started_at = {now}, attempt = attempt + 1")
+
+    def _update(self, ids: Sequence[str], changes: str) -> Iterator[str]:
+        return (f"UPDATE {self._jobs} FORCE INDEX (PRIMARY) SET {changes} WHERE id IN {each}" for each in id_lists(ids))
+
+    # Releases.
+
+    def tags_in_use(self, tags: Sequence[str]) -> Iterator[str]:
+        for batch in batches({"parked_on": tags}, self.packet_limit):
+            tag = batch.values["parked_on"]
+            parked = f"SELECT 1 FROM {self._jobs} FORCE INDEX (by_tag) WHERE parked_on = {tag} LIMIT 1"
+            yield f"SELECT {tag} AS tag FROM {batch.table} WHERE ({parked})"
+
+    def lock_parked(self, releases: Sequence[Release]) -> Iterator[str]:
+        # MariaDB has no LATERAL, and ranking with a window would read every row behind a tag.
+        for start in range(0, len(releases), 100):
+            yield " UNION ALL ".join(
+                f"(SELECT id, {each.token} AS token FROM {self._jobs} FORCE INDEX (by_tag) "
+                f"WHERE parked_on = {literal(each.parked_on)} AND status + 0 = {BLOCKED} "
+                f"ORDER BY turn, seq, id LIMIT {each.count} FOR UPDATE)"
+                for each in releases[start : start + 100]
+            )
+
+    def unpark(self, ids: Sequence[str], tokens: Sequence[int], now: int) -> Iterator[str]:
+        for batch in batches({"id": ids, "token": tokens}, self.packet_limit):
+            yield (
+                f"UPDATE {_looked_up(batch, self._jobs, 'id')} SET t.token = {batch.values['token']}, "
+                f"t.parked_on = '', t.status = IF(t.run_at > {now}, {DELAYED}, {WAITING})"
+            )
+
+    # Records.
+
+    def lock_records(self, keys: Sequence[str]) -> Iterator[str]:
+        """A key that does not exist yet is locked by inserting it already expired."""
+        return self._upsert([Write(key, b"", 1) for key in keys], "expires_at = expires_at")
+
+    def put_records(self, writes: Sequence[Write]) -> Iterator[str]:
+        return self._upsert(writes, "value = VALUES(value), expires_at = VALUES(expires_at)")
+
+    def put_absent_records(self, writes: Sequence[Write], now: int) -> Iterator[str]:
+        expired = f"expires_at BETWEEN 1 AND {now}"
+        changes = f"value = IF({expired}, VALUES(value), value), expires_at = IF({expired}, 0, expires_at)"
+        return self._upsert(writes, changes)
+
+    def _upsert(self, writes: Sequence[Write], changes: str) -> Iterator[str]:
+        columns = Write.__struct_fields__
+        for batch in batches(_columns(writes, columns), self.packet_limit):
+            yield (
+                f"INSERT INTO {self._records} (`key`, value, expires_at) SELECT {batch.listed(*columns)} "
+                f"FROM {batch.table} ON DUPLICATE KEY UPDATE {changes}"
+            )
