@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import threading
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -14,7 +16,7 @@ from stoker.cache import layout
 from stoker.cache.keys import LONGEST_KEY, Pattern
 from stoker.stores.rows import Step, Write
 from stoker.testing import drain
-from tests.api.tools import echo_task, in_loop
+from tests.api.tools import echo_task, in_loop, only_on
 
 from .conftest import everywhere
 
@@ -120,6 +122,25 @@ async def test_the_twins_serve_many_callers_at_once(cache):
     await cache.aping()
     assert (await cache.astats())["entries"] == 2099
     assert await cache.ainvalidate("k:*") == 2099
+
+
+@only_on("sqlite")
+@in_loop
+async def test_after_a_slow_read_of_a_file_the_loop_is_spared_the_next(app, cache, monkeypatch):
+    threads, read = [], app.store.read
+
+    def slowly(keys):
+        threads.append(threading.current_thread())
+        time.sleep(0.01)
+        return read(keys)
+
+    await cache.aget("k")
+    await cache.aget("k")
+    monkeypatch.setattr(app.store, "read", slowly)
+    for _ in range(3):
+        await cache.aget("k")
+    assert len(threads) == 3
+    assert threading.current_thread() not in threads[1:]
 
 
 def test_nothing_but_the_cache_is_invalidated(make_app):

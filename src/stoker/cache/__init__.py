@@ -16,11 +16,11 @@ from stoker import checks
 from stoker.cache.cached import Cached, CachedDecorator
 from stoker.cache.callers import Caller, at_once
 from stoker.cache.keys import Pattern, checked_key
-from stoker.cache.loads import Loads
+from stoker.cache.loads import MISSING, Loads
 from stoker.cache.shelf import Entry, Shelf, Swap
 from stoker.checks import Duration
 from stoker.codec import ValueCodec
-from stoker.errors import ConfigError, InvalidArguments, TooLarge
+from stoker.errors import ConfigError, TooLarge
 from stoker.logs import Logger
 from stoker.stores import resolve_url, store_for
 from stoker.stores.contract import Store
@@ -121,8 +121,7 @@ class Cache:
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any: ...
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
         """The value as plain JSON or as `type`; or `default`, if there is none of that type."""
-        shelf = self.loads.shelf
-        return self._counted(shelf.value_of(shelf.read(checked_key(key))), default, type)
+        return self._counted(self.loads.shelf.read(checked_key(key)), default, type)
 
     @overload
     async def aget(self, key: str, *, type: type[T]) -> T | None: ...
@@ -131,21 +130,15 @@ class Cache:
     @overload
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any: ...
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
-        loads = self.loads
-        return self._counted(loads.shelf.value_of(await loads.awaiting().read(checked_key(key))), default, type)
+        return self._counted(await self.loads.awaiting().read(checked_key(key)), default, type)
 
-    def _counted(self, raw: bytes | None, default: object, annotation: Any) -> Any:
-        codec = _codec(annotation)
-        if raw is not None:
-            try:
-                value = codec.decode(raw)
-            except InvalidArguments:
-                pass
-            else:
-                self.hits += 1
-                return value
-        self.misses += 1
-        return default
+    def _counted(self, entry: Entry | None, default: object, annotation: Any) -> Any:
+        value = self.loads.decoded(entry, _codec(annotation).decode)
+        if value is MISSING:
+            self.misses += 1
+            return default
+        self.hits += 1
+        return value
 
     def set(self, key: str, value: object, ttl: Duration | None = 300, *, type: Any = Any) -> None:
         """Store plain JSON, or a value of `type`. With `ttl=None` it stays until it is evicted."""

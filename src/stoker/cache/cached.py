@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 
 from stoker import checks
 from stoker.cache.callers import Caller, at_once
-from stoker.cache.identity import qualified_name
-from stoker.cache.loads import Load, Loads
-from stoker.cache.naming import naming
+from stoker.cache.loads import MISSING, Load, Loads
 from stoker.codec import Signature, ValueCodec
-from stoker.errors import ConfigError, InvalidArguments
+from stoker.errors import ConfigError
 from stoker.loops import run_to_end
 from stoker.task import _declaring_scope
 from stoker.twins import in_thread
@@ -35,6 +33,9 @@ Kwargs = dict[str, Any]
 
 class Cached(Generic[P, R, T]):
     def __init__(self, cache: Cache, function: Any, ttl: float, key: str | Callable[..., str] | None) -> None:
+        from stoker.cache.identity import qualified_name
+        from stoker.cache.naming import naming
+
         self._binding = type(function)
         if isinstance(function, classmethod | staticmethod):
             function = function.__func__
@@ -88,8 +89,6 @@ class Cached(Generic[P, R, T]):
     def __get__(
         self: Cached[Concatenate[Owner, Rest], R, T], instance: Owner, owner: type[Any] | None = None, /
     ) -> Cached[Rest, R, T]: ...
-    @overload
-    def __get__(self, instance: object, owner: type[Any] | None = None, /) -> Self: ...
     def __get__(self, instance: Any, owner: Any = None, /) -> Any:
         if self._binding is classmethod:
             return _Method(self, owner)
@@ -101,12 +100,8 @@ class Cached(Generic[P, R, T]):
         cache, decode = self._cache, self._codec.decode
         loads, key = cache.loads, self._key_of(args, kwargs)
         entry = loads.look(key)
-        if entry is not None and not entry.lease:
-            try:
-                found: R | Load = decode(entry.value or b"")
-            except InvalidArguments:
-                found = at_once(loads.obtain(loads.blocking, key, entry, decode))
-        else:
+        found: R | Load = loads.decoded(entry, decode)
+        if found is MISSING:
             found = at_once(loads.obtain(loads.blocking, key, entry, decode))
         if isinstance(found, Load):
             cache.misses += 1

@@ -78,6 +78,8 @@ class BridgedCaller(AsyncCaller):
         self._swaps = Bridge[Swap, bool](shelf.swap, lambda swap: len((swap.new and swap.new.value) or b""))
 
     async def read(self, key: str) -> Entry | None:
+        if self._shelf.reads_at_once:
+            return self._shelf.read(key)
         return (await self._reads.submit(asyncio.get_running_loop(), [key]))[0]
 
     async def swap(self, swap: Swap) -> bool:

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from stoker.cache.callers import AsyncCaller, BridgedCaller, Caller, Flight
 from stoker.cache.leases import Leases
@@ -22,6 +22,8 @@ from stoker.errors import InvalidArguments, StoreUnavailable
 from stoker.logs import Logger
 
 T = TypeVar("T")
+
+MISSING = object()
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
 _LOOK_AGAIN_AFTER = 1.0  # so that an invalidation frees those who wait for a load that hangs
@@ -65,12 +67,19 @@ class Loads:
         self.outage.look_for_end()
         return None
 
+    def decoded(self, entry: Entry | None, decode: Callable[[bytes], T]) -> T:
+        """The entry's value, or MISSING."""
+        raw = self.shelf.value_of(entry)
+        try:
+            return cast(T, MISSING) if raw is None else decode(raw)
+        except InvalidArguments:  # it was stored when the annotation was another
+            return cast(T, MISSING)
+
     async def obtain(self, caller: Caller, key: str, entry: Entry | None, decode: Callable[[bytes], T]) -> T | Load:
         """The value, once someone has loaded it, or else the caller's turn to load. `entry` is what it last saw."""
         while not self.outage.is_on:
-            if (raw := self.shelf.value_of(entry)) is not None:
-                with suppress(InvalidArguments):  # stored when the annotation was another; it is loaded afresh
-                    return decode(raw)
+            if (value := self.decoded(entry, decode)) is not MISSING:
+                return value
             lease, mine = entry.lease if entry else b"", Flight()
             if lease in _enclosing_leases.get():
                 break

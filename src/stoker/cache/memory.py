@@ -6,7 +6,6 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from statistics import median_low
 
 from msgspec import UNSET
 
@@ -79,7 +78,8 @@ class MemoryShelf(Shelf):
         for key in [key for key, entry in self._values.items() if entry.expires_at <= now]:
             self._drop(key)
         self._writes_to_sweep = len(self._values)
-        self._half_expired_at = median_low([entry.expires_at for entry in self._values.values()] or [0])
+        expiries = sorted([entry.expires_at for entry in self._values.values()])
+        self._half_expired_at = expiries[len(expiries) // 2] if expiries else 0
 
     def remove(self, pattern: Pattern) -> int:
         with self._lock:

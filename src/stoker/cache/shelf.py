@@ -42,6 +42,7 @@ class Swap(Struct, gc=False):
 
 class Shelf(ABC):
     blocks: bool  # whether a call may wait for anything
+    reads_at_once = False  # whether a read now costs an event loop less than handing it to a thread would
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes

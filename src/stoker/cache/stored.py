@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 
 from msgspec import UNSET, MsgspecError
@@ -15,6 +16,7 @@ from stoker.stores.contract import Store
 from stoker.stores.rows import Listed, Step, Write
 
 _KEYS_PER_READ = 16  # a value comes with each
+_QUICK = 0.0005  # seconds
 
 
 class StoredShelf(Shelf):
@@ -24,6 +26,7 @@ class StoredShelf(Shelf):
         super().__init__(max_bytes)
         self._given_store, self._app_clock = store, app_clock
         self._room = Room(store, max_bytes)
+        self._is_local_file = store.settings.url.startswith("sqlite:")  # where no reader waits for a writer
 
     @property
     def _store(self) -> Store:
@@ -37,13 +40,21 @@ class StoredShelf(Shelf):
 
     def read(self, key: str) -> Entry | None:
         record = layout.record_key(key)
-        return self._unpacked(record, self._store.read([record]).get(record))
+        return self._unpacked(record, self._read([record]).get(record))
 
     def read_many(self, keys: Sequence[str]) -> list[Entry | None]:
         records = {key: layout.record_key(key) for key in keys}
-        found = self._store.read(list(records.values()))
+        found = self._read(list(records.values()))
         entries = {key: self._unpacked(record, found.get(record)) for key, record in records.items()}
         return [entries[key] for key in keys]
+
+    def _read(self, records: list[str]) -> dict[str, bytes]:
+        if not self._is_local_file:
+            return self._store.read(records)
+        self.reads_at_once, began = False, time.perf_counter()
+        found = self._store.read(records)
+        self.reads_at_once = time.perf_counter() - began < _QUICK
+        return found
 
     def _unpacked(self, record: str, packed: bytes | None) -> Entry | None:
         try:
