@@ -5,10 +5,12 @@ from stoker.engine.formats import RunError
 from stoker.engine.records import WorkerInfo
 from stoker.errors import (
     ConfigError,
+    DependencyFailed,
     Fatal,
     InvalidArguments,
     JobFailed,
     JobTimeout,
+    KeyTaken,
     LeaseLost,
     NotFound,
     PartlyStored,
@@ -21,9 +23,10 @@ from stoker.errors import (
 )
 from stoker.job import Job, Status
 from stoker.jobs import Page
+from stoker.limits import Limits
 from stoker.options import Backoff, Keep
 from stoker.plugins import Outgoing, Plugin
-from stoker.producer import Prepared
+from stoker.prepared import Prepared
 from stoker.queue import Queue
 from stoker.running import RunningJob, current_job
 from stoker.stores.urls import url
@@ -33,13 +36,16 @@ __all__ = [
     "App",
     "Backoff",
     "ConfigError",
+    "DependencyFailed",
     "Fatal",
     "InvalidArguments",
     "Job",
     "JobFailed",
     "JobTimeout",
     "Keep",
+    "KeyTaken",
     "LeaseLost",
+    "Limits",
     "NotFound",
     "Outgoing",
     "Page",

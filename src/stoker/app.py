@@ -15,7 +15,9 @@ from msgspec.structs import replace
 from stoker import checks
 from stoker.cache import Cache
 from stoker.checks import Duration
-from stoker.codec import check_size, encode_plain_arguments
+from stoker.codec import check_size, encode_plain_arguments, plain_json_values
+from stoker.engine import uniques
+from stoker.engine.formats import Notes
 from stoker.engine.records import PAUSED, WorkerInfo, live_workers
 from stoker.engine.retention import keep_for
 from stoker.errors import ConfigError
@@ -23,18 +25,23 @@ from stoker.events import Event, Events, Listener
 from stoker.job import Job
 from stoker.jobs import Jobs
 from stoker.logs import Logger
+from stoker.observe.health import Health
+from stoker.observe.metrics import Metrics
 from stoker.options import AppOptions, JobOptions, Keep, Policy, QueueOptions, TaskOptions, cascade, checked
 from stoker.plugins import HOOKS
-from stoker.producer import MAX_BYTES, Envelope, Prepared, Producer
+from stoker.prepared import MAX_BYTES, Envelope, Prepared
+from stoker.producer import Producer
 from stoker.queue import Queue
 from stoker.stores import resolve_url, store_for
 from stoker.stores.contract import Settings, Store
-from stoker.stores.rows import FINISHED, Filter, Move, Row
+from stoker.stores.rows import FINISHED, MAIN_LANE, Filter, Move, Row
 from stoker.stores.urls import hide_password
 from stoker.task import Task, TaskDecorator, default_name
+from stoker.templates import unique_key
 from stoker.twins import twin
 
 if TYPE_CHECKING:
+    from stoker.web import AsgiApp, AsgiOptions
     from stoker.worker.embedded import EmbeddedWorker
 
 P = ParamSpec("P")
@@ -69,10 +76,7 @@ class App:
     ) -> None:
         if url is not None and not isinstance(url, str):
             raise ConfigError(f"App: url should be a str such as 'sqlite:///jobs.db', got {type(url).__name__}.")
-        if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace):
-            raise ConfigError(
-                f"App: namespace should be up to 40 lower-case letters, digits and _.-, got {checks.shown(namespace)}."
-            )
+        _check_namespace(namespace)
         if not isinstance(driver_options, Mapping | None):
             raise ConfigError(f"App: driver_options should be a dict, got {type(driver_options).__name__}.")
         if logger is not None and not all(hasattr(logger, level) for level in ("debug", "info", "warning", "error")):
@@ -99,6 +103,8 @@ class App:
         self._policies: dict[tuple[str, str | None], Policy] = {}
         self._stores: dict[None, Store] = {}
         self.cache = Cache(self, cache)
+        self.health = Health(self)
+        self.metrics = Metrics(self, statsd)
 
     def __repr__(self) -> str:
         return f"<App {self.url} namespace={self.namespace}>"
@@ -119,9 +125,14 @@ class App:
 
     def reconfigure(self, **settings: Any) -> None:
         """Change the store's settings, and connect afresh on next use."""
+        if "url" in settings:
+            settings["url"] = resolve_url(settings["url"])
+        if "namespace" in settings:
+            _check_namespace(settings["namespace"])
         self.close()
         self.settings = replace(self.settings, **settings)
         self._stores.clear()
+        self.producer = Producer(self)
         vars(self).pop("store", None)
 
     def close(self) -> None:
@@ -129,6 +140,7 @@ class App:
         for store in self._stores.values():
             store.close()
         self.cache.close()
+        self.metrics.close()
 
     aclose = twin(close)
 
@@ -186,6 +198,7 @@ class App:
         """Declare a generator that runs once per worker process. What it yields is `current_job().context`."""
         if not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
             raise ConfigError(f"A lifespan should be a generator that yields once, got {checks.shown(function)}.")
+        checks.takes("A lifespan", function)
         self.lifespans.append(function)
         return function
 
@@ -241,7 +254,11 @@ class App:
         envelope = Envelope.of(self, name, checked(name, options, JobOptions))
         payload = encode_plain_arguments(name, arguments)
         check_size(f"{name}: the arguments", payload, self.max_payload)
-        return Prepared(envelope, payload)
+        envelope.is_foreign, envelope.lane = True, MAIN_LANE
+        notes = Notes(has_parents=bool(envelope.after))
+        if rule := envelope.policy.unique:
+            notes.unique = uniques.record_for(name, unique_key(rule, plain_json_values(payload)))
+        return Prepared(envelope, payload, notes.encode())
 
     def enqueue(self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[JobOptions]) -> Job[Any]:
         """Enqueue a job by its task's name. The task may live in another service."""
@@ -293,6 +310,19 @@ class App:
         from stoker.worker.embedded import EmbeddedWorker
 
         return EmbeddedWorker(self, WorkerConfig.of(self, queues, concurrency=concurrency, grace=grace, lease=lease))
+
+    def asgi(self, **options: Unpack[AsgiOptions]) -> AsgiApp:
+        """What `stoker serve` serves, to mount in an application of your own. It is closed until it is given access."""
+        from stoker.web import mounted
+
+        return mounted(self, **options)
+
+
+def _check_namespace(namespace: object) -> None:
+    if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace):
+        raise ConfigError(
+            f"App: namespace should be up to 40 lower-case letters, digits and _.-, got {checks.shown(namespace)}."
+        )
 
 
 def _origin(function: Callable[..., Any]) -> object:

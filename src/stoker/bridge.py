@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -70,3 +71,16 @@ class Bridge(Generic[Item, Answer]):
             if not answer.done():
                 answer.set_result(answers[start : start + len(items)])
             start += len(items)
+
+
+class Bridges(Generic[Item, Answer]):
+    """A bridge for each event loop."""
+
+    def __init__(self, call: Callable[[list[Item]], list[Answer]], weigh: Callable[[Item], int]) -> None:
+        self._call, self._weigh = call, weigh
+        self._by_loop = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Bridge[Item, Answer]]()
+
+    def submit(self, items: list[Item]) -> asyncio.Future[list[Answer]]:
+        loop = asyncio.get_running_loop()
+        bridge = self._by_loop.get(loop) or self._by_loop.setdefault(loop, Bridge(self._call, self._weigh))
+        return bridge.submit(loop, items)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import reprlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from stoker.errors import ConfigError
 
@@ -73,8 +75,19 @@ def flag(what: str, value: object) -> bool:
 
 def name(what: str, value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_NAME or not value.isprintable():
-        raise ConfigError(f"{what} should be 1 to {_LONGEST_NAME} printable characters, got {shown(value)}.")
+        advice = " Give its .name." if isinstance(getattr(value, "name", None), str) else ""
+        raise ConfigError(f"{what} should be 1 to {_LONGEST_NAME} printable characters, got {shown(value)}.{advice}")
     return "".join(value)  # a plain str, also from a StrEnum
+
+
+def takes(what: str, function: Callable[..., Any], *parameters: str) -> None:
+    """Refuse a function that could not be called with these arguments."""
+    try:
+        inspect.signature(function).bind(*parameters)
+    except ValueError:  # a built-in that does not tell
+        pass
+    except TypeError:
+        raise ConfigError(f"{what} should be a function of ({', '.join(parameters)}), got {shown(function)}.") from None
 
 
 def one_of(what: str, value: object, known: Collection[str]) -> str:

@@ -40,6 +40,14 @@ class NotFound(StokerError, LookupError):
     """The job does not exist, or no longer does."""
 
 
+class KeyTaken(StokerError):
+    """Another unfinished job has this job's unique key."""
+
+
+class DependencyFailed(StokerError):
+    """A job that this one waits for failed, was cancelled or was deleted."""
+
+
 class LeaseLost(StokerError):
     """What was held has since been given to someone else."""
 

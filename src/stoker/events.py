@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from stoker import checks
-from stoker.errors import ConfigError
 from stoker.logs import log_error
-from stoker.stores.rows import CANCELLED, COMPLETED, DELAYED, FAILED, WAITING, Move
+from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, DELAYED, FAILED, WAITING, Move
 
 if TYPE_CHECKING:
     from stoker.job import Job
@@ -22,8 +21,8 @@ _ENDINGS: dict[int, Event] = {COMPLETED: "completed", FAILED: "failed", CANCELLE
 
 
 def event_of(move: Move) -> Event | None:
-    """The event for a worker's move. A job that is handed back has no start time, and raises none."""
-    is_retry = move.new.status in (WAITING, DELAYED) and move.new.started_at
+    """The event for a move. A job that is handed back has no start time, and raises none."""
+    is_retry = move.old.status == ACTIVE and move.new.status in (WAITING, DELAYED) and move.new.started_at
     return "retrying" if is_retry else _ENDINGS.get(move.new.status)
 
 
@@ -36,8 +35,7 @@ class Events:
         checks.one_of("an event", event, get_args(Event))
 
         def register(listener: Listener) -> Listener:
-            if not callable(listener):
-                raise ConfigError(f"A listener should be a function of the job, got {checks.shown(listener)}.")
+            checks.takes("A listener", listener, "job")
             self.listeners.setdefault(event, []).append((queue, listener))
             return listener
 

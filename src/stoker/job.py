@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
-from stoker.codec import UNREADABLE, ValueCodec
-from stoker.engine import moves
-from stoker.engine.formats import RunError, read_notes, read_options, stamp_of
-from stoker.errors import InvalidArguments, JobFailed, NotFound, Unsupported
-from stoker.stores.rows import CANCELLED, COMPLETED, FINISHED, Move, Row
+from stoker.codec import UNREADABLE, ValueCodec, plain_json_values
+from stoker.engine import flows, moves
+from stoker.engine.formats import GivenOptions, RunError, read_notes, read_options, stamp_of
+from stoker.errors import InvalidArguments, JobFailed, KeyTaken, NotFound, Unsupported
+from stoker.stores.rows import CANCELLED, COMPLETED, FINISHED, MESSAGE_LANE, Move, Row
 from stoker.twins import in_thread, twin
 
 if TYPE_CHECKING:
@@ -38,13 +38,24 @@ class Status(StrEnum):
 
 
 STATUSES = list(Status)  # by the numbers that stores use
+_FIELDS = (
+    "id", "queue", "name", "kind", "status", "priority", "attempt", "attempts", "progress", "errors", "created_at",
+    "run_at", "started_at", "finished_at", "after", "schedule",
+)  # fmt: skip
 _PLAIN_RESULT = ValueCodec("The result", Any)
+
+
+class InputCount(NamedTuple):
+    done: int
+    total: int
 
 
 class Job(Generic[T]):
     """A job as it was last read. `refresh()` reads it again."""
 
     __slots__ = ("_app", "_known")
+
+    duplicate = False  # whether enqueue returned an unfinished job with the same unique key, and stored nothing
 
     def __init__(self, app: App, known: Row | str) -> None:
         self._app = app
@@ -99,11 +110,48 @@ class Job(Generic[T]):
         return self._row.payload
 
     @property
+    def kind(self) -> Literal["job", "message"]:
+        return "message" if self._row.lane == MESSAGE_LANE else "job"
+
+    @property
+    def data(self) -> Any:
+        """A message's data. None for a job."""
+        with suppress(InvalidArguments):
+            return plain_json_values(self._row.payload).get("data") if self.kind == "message" else None
+        return None
+
+    @property
+    def _given(self) -> GivenOptions:
+        with suppress(InvalidArguments):
+            return read_options(self._row.options)
+        return GivenOptions()
+
+    @property
     def metadata(self) -> dict[str, str]:
         """What plugins attached when the job was enqueued."""
-        with suppress(InvalidArguments):
-            return dict(read_options(self._row.options).metadata)
-        return {}
+        return dict(self._given.metadata)
+
+    @property
+    def after(self) -> list[str]:
+        """The ids of the jobs that it waits for, in order."""
+        return list(self._given.after)
+
+    def count_inputs(self) -> InputCount:
+        """How many of the jobs that it waits for are done by now, and how many there are."""
+        total = len(set(self._given.after))
+        return InputCount(flows.count_done(self._app.store, self._read()) if total else 0, total)
+
+    acount_inputs = twin(count_inputs)
+
+    @property
+    def schedule(self) -> str | None:
+        """The name of the schedule that made it."""
+        return read_notes(self._row.notes).schedule or None
+
+    @property
+    def scheduled_for(self) -> datetime:
+        """The tick that made it, or else when its latest run was due."""
+        return as_datetime(self._given.scheduled_for or self._row.run_at)
 
     @property
     def status(self) -> Status:
@@ -121,9 +169,8 @@ class Job(Generic[T]):
     @property
     def attempts(self) -> int:
         row = self._row
-        with suppress(InvalidArguments):
-            if isinstance(given := read_options(row.options).attempts, int):
-                return given
+        if isinstance(given := self._given.attempts, int):
+            return given
         if row.name not in self._app.tasks and (noted := read_notes(row.notes).attempts):
             return noted
         attempts = self._app.policy(row.name, row.queue).attempts
@@ -135,7 +182,7 @@ class Job(Generic[T]):
 
     @property
     def errors(self) -> list[RunError]:
-        return read_notes(self._row.notes).errors
+        return list(read_notes(self._row.notes).errors)
 
     @property
     def created_at(self) -> datetime:
@@ -155,9 +202,7 @@ class Job(Generic[T]):
 
     def as_dict(self) -> dict[str, Any]:
         """Everything about the job, as plain JSON values."""
-        names = ("id", "queue", "name", "status", "priority", "attempt", "attempts", "progress", "errors")
-        times = ("created_at", "run_at", "started_at", "finished_at")
-        fields = {name: getattr(self, name) for name in names + times}
+        fields = {name: getattr(self, name) for name in _FIELDS}
         values: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
         for name, raw in (("arguments", self._row.payload), ("result", self._row.result or b"null")):
             try:
@@ -200,13 +245,17 @@ class Job(Generic[T]):
     def _outcome(self) -> T:
         row = self._row
         if row.status == CANCELLED:
-            raise JobFailed(f"Job {row.id} ({row.name}) was cancelled.", self)
+            reason = "".join(f" {error.message}" for error in self.errors[-1:] if error.type == KeyTaken.__name__)
+            raise JobFailed(f"Job {row.id} ({row.name}) was cancelled.{reason}", self)
         if row.status != COMPLETED:
             reason = "".join(f": {error.type}: {error.message}" for error in self.errors[-1:])
             raise JobFailed(f"Job {row.id} ({row.name}) failed{reason or '.'}", self)
-        task = self._app.tasks.get(row.name)
-        value: T = (task.signature.result if task else _PLAIN_RESULT).decode(row.result or b"null")
+        value: T = self._decoded(row.name, row.result)
         return value
+
+    def _decoded(self, name: str, result: bytes) -> Any:
+        task = self._app.tasks.get(name)
+        return (task.signature.result if task else _PLAIN_RESULT).decode(result or b"null")
 
     def cancel(self) -> bool:
         """Cancel the job, and say whether it is certain never to start. A running job is told to stop."""
@@ -216,7 +265,10 @@ class Job(Generic[T]):
     acancel = twin(cancel)
 
     def retry(self) -> bool:
-        """Run a finished job afresh, or a delayed one now. Says whether it was either."""
+        """Run a finished job afresh, or a delayed one now. Says whether it was either.
+
+        Raises KeyTaken if another job has its unique key, and DependencyFailed while one that it waits for is failed.
+        """
         return self._change(moves.retried)
 
     aretry = twin(retry)
@@ -235,10 +287,26 @@ class Job(Generic[T]):
             self._known = row
             return decide(row, now)
 
-        applied = self._app.jobs.settle([self._read()], decide_and_remember)
-        for move in applied:
+        settled = self._app.jobs.settle([self._read()], decide_and_remember)
+        if self.id in settled.refusals:
+            raise settled.refusals[self.id]
+        for move in settled.applied:
             self._known = move.new
-        return bool(applied)
+        return bool(settled.applied)
+
+
+class UncommittedJob(Job[T]):
+    """A job that was enqueued in the caller's transaction, so no other connection may see it yet."""
+
+    __slots__ = ()
+
+
+class DuplicateJob(UncommittedJob[T]):
+    """The job that holds a unique key, which may also be in the caller's transaction."""
+
+    __slots__ = ()
+
+    duplicate = True
 
 
 class UnstoredJob(Job[T]):

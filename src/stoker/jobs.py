@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 from msgspec.structs import replace
@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from stoker import checks
 from stoker.engine import moves
 from stoker.engine.formats import first_id_at, is_id
-from stoker.engine.settle import decide_and_settle
-from stoker.errors import ConfigError
+from stoker.engine.settle import Decide, Settled, decide_and_settle
+from stoker.errors import ConfigError, InvalidArguments
+from stoker.events import event_of
 from stoker.job import STATUSES, Job
 from stoker.loops import run_to_end
 from stoker.search import Filters, Search, cursor_at, order_for, position_of, search_for, several
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import CANCELLED, FAILED, LIVE, Move, Order, Row, SumField, Tally, tally_rows
+from stoker.stores.rows import FAILED, LIVE, Move, Order, Row, SumField, Tally, tally_rows
 from stoker.twins import twin
 
 if TYPE_CHECKING:
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
 
 _SEARCH_BUDGET = 0.15
 _GROUPS = ("queue", "status", "name", "priority", "attempt")
-
-Decide = Callable[[Row, int], Move | None]
 
 
 class Page(list[Job[Any]]):
@@ -40,6 +39,8 @@ class Jobs:
         self._app = app
 
     def get(self, id: str) -> Job[Any] | None:
+        if not isinstance(id, str):
+            raise InvalidArguments(f"A job's id should be a str, got {checks.shown(id)}.")
         row = self._app.store.get([id]).get(id) if is_id(id) else None
         return None if row is None else Job(self._app, row)
 
@@ -127,19 +128,22 @@ class Jobs:
             statuses=statuses if where.statuses is None else where.statuses,
             id_below=min(newest, where.id_below or newest),
         )
+
+        def decide_if_matching(row: Row, now: int) -> Move | None:
+            return decide(row, now) if where.matches(row) else None
+
         return sum(
-            len(self.settle(search.narrow(rows), lambda row, now: decide(row, now) if where.matches(row) else None))
-            for rows in store.find(where, Order())
+            len(self.settle(search.narrow(rows), decide_if_matching).applied) for rows in store.find(where, Order())
         )
 
-    def settle(self, rows: Sequence[Row], decide: Decide) -> list[Move]:
+    def settle(self, rows: Sequence[Row], decide: Decide) -> Settled:
         app = self._app
-        applied = decide_and_settle(app.store, rows, lambda row, now: app.retaining(decide(row, now)))
-        # No worker will see these, so their event is raised here.
-        for move in applied:
-            if move.new.status == CANCELLED and move.old.status != CANCELLED:
-                app.emit("cancelled", move.new, run_to_end)
-        return applied
+        settled = decide_and_settle(app.store, rows, lambda row, now: app.retaining(decide(row, now)))
+        # No worker will see these, so their events are raised here.
+        for move in settled.moves if app.events.listeners else ():
+            if move.new.status != move.old.status and (event := event_of(move)):
+                app.emit(event, move.new, run_to_end)
+        return settled
 
 
 def _required(action: str, filters: Filters) -> Search:

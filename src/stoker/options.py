@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
 from stoker import checks
 from stoker.checks import Duration
 from stoker.errors import ConfigError
+from stoker.prepared import Prepared, parents_from
 from stoker.templates import Template
 
 if TYPE_CHECKING:
@@ -72,12 +74,50 @@ class Keep:
 Keep.NOTHING = Keep(days=0, count=0)
 
 
+_RATE = re.compile(
+    r"\s*([0-9][0-9,_]{0,12})\s*(?:/|per\s)\s*([0-9]{1,9}(?:\.[0-9]{1,6})?)?\s*([a-z]+)\s*", re.IGNORECASE
+)
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms", 1: "s sec secs second seconds", 60: "m min mins minute minutes", 3600: "h hr hour hours",
+        86_400: "d day days",
+    }.items()
+    for spelling in spellings.split()
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Rate:
+    """At most `count` starts in any window of `seconds`."""
+
+    count: int
+    seconds: float
+
+    @classmethod
+    def parse(cls, what: str, text: object) -> Rate:
+        if isinstance(text, str) and (found := _RATE.fullmatch(text)) and found[3].lower() in _UNITS:
+            count, seconds = int(re.sub("[,_]", "", found[1])), float(found[2] or 1) * _UNITS[found[3].lower()]
+            if 0 < count < 2**31 and 0.001 <= seconds <= 366 * 86_400:
+                return cls(count, seconds)
+        raise ConfigError(
+            f'{what} should be a whole number of starts per s, m, h or d, as in "5/s" or "100/15m", '
+            f"got {checks.shown(text)}."
+        )
+
+    def __str__(self) -> str:
+        unit = next((unit for unit in "dhm" if self.seconds % _UNITS[unit] == 0), "s")
+        length = f"{self.seconds / _UNITS[unit]:.10g}"
+        return f"{self.count}/{'' if length == '1' else length}{unit}"
+
+
 class _SharedOptions(TypedDict, total=False):
     priority: int
     delay: Duration | None
     run_at: datetime | None
     timeout: Duration | None
     key: str | None
+    unique: bool | str | None
 
 
 class JobOptions(_SharedOptions, total=False):
@@ -85,10 +125,12 @@ class JobOptions(_SharedOptions, total=False):
 
     queue: str
     attempts: int
+    after: Job[Any] | Prepared[Any] | str | Iterable[Job[Any] | Prepared[Any] | str]
+    if_failed: Literal["fail", "run"]
     connection: object
 
 
-class QueueOptions(_SharedOptions, total=False):
+class _DeclaredOptions(_SharedOptions, total=False):
     attempts: int | Callable[[Job[Any]], int]
     backoff: Callable[[Job[Any], Any], Duration]
     fatal: type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
@@ -97,9 +139,15 @@ class QueueOptions(_SharedOptions, total=False):
     keep_completed: Keep
     keep_failed: Keep
     key_concurrency: int
+    ordered: bool
 
 
-class AppOptions(QueueOptions, total=False):
+class QueueOptions(_DeclaredOptions, total=False):
+    concurrency: int | None
+    rate: str | None
+
+
+class AppOptions(_DeclaredOptions, total=False):
     queue: str
 
 
@@ -129,28 +177,34 @@ class Policy:
     keep_failed: Keep = field(default=Keep(days=30))
     key: Template | None = None
     key_concurrency: int = 1
+    ordered: bool = False
+    unique: Template | bool = False
 
 
 def cascade(*levels: Mapping[str, Any]) -> Policy:
-    """Later levels win. `delay` and `run_at` say the same thing, so either replaces both."""
+    """Later levels win, and limits are left out, as those of every level apply.
+
+    `delay` and `run_at` say the same thing, so either replaces both.
+    """
     merged: dict[str, Any] = {}
     for level in levels:
         if "delay" in level or "run_at" in level:
             merged.update(delay=None, run_at=None)
         merged.update(level)
-    return Policy(**{option: value for option, value in merged.items() if option not in ("name", "connection")})
+    return Policy(**{option: value for option, value in merged.items() if option in Policy.__slots__})
 
 
 def _optional(check: Callable[[str, Any], object]) -> Callable[[str, Any], object]:
     return lambda what, value: None if value is None else check(what, value)
 
 
-def _backoff(what: str, value: object) -> object:
+def _backoff(what: str, value: Any) -> object:
     if not callable(value):
         raise ConfigError(
             f"{what} should be Backoff.fixed(...), Backoff.exponential(...) or a function of the job and the "
             f"error, got {checks.shown(value)}."
         )
+    checks.takes(what, value, "job", "error")
     return value
 
 
@@ -166,6 +220,16 @@ def _keep(what: str, value: object) -> object:
         raise ConfigError(f"{what} should be Keep(days=, count=) or Keep.NOTHING, got {checks.shown(value)}.")
     return value
 
+
+def _unique(what: str, value: object) -> object:
+    return bool(value) if value is None or isinstance(value, bool) else Template(what, value)
+
+
+# What other queues call them.
+_KNOWN_AS = {
+    "retries": "attempts", "max_retries": "attempts", "max_attempts": "attempts", "countdown": "delay", "eta": "run_at",
+    "time_limit": "timeout", "rate_limit": "rate", "depends_on": "after", "queue_name": "queue",
+}  # fmt: skip
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "name": checks.name,
@@ -183,6 +247,12 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "keep_failed": _keep,
     "key": _optional(Template),
     "key_concurrency": checks.whole,
+    "ordered": checks.flag,
+    "unique": _unique,
+    "concurrency": _optional(checks.whole),
+    "rate": _optional(Rate.parse),
+    "after": parents_from,
+    "if_failed": lambda what, value: checks.one_of(f"a value for {what}", value, ("fail", "run")),
     "connection": lambda what, value: value,
 }
 
@@ -195,6 +265,8 @@ def checked(owner: str, given: Mapping[str, Any], level: Any, also: tuple[str, .
         if option not in allowed:
             if option in _CHECKS:
                 raise ConfigError(f"{owner}: {option!r} cannot be set here, only: {', '.join(allowed)}.")
+            if _KNOWN_AS.get(option) in allowed:
+                raise ConfigError(f"{option!r} is not an option of {owner}. Did you mean {_KNOWN_AS[option]!r}?")
             checks.one_of(f"an option of {owner}", option, (*allowed, *also))
         options[option] = _CHECKS[option](f"{owner}: {option}", value)
     if options.get("delay") is not None and options.get("run_at") is not None:

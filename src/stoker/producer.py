@@ -2,129 +2,122 @@
 
 from __future__ import annotations
 
-import asyncio
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from stoker import checks
-from stoker.bridge import Bridge
-from stoker.engine.formats import GivenOptions, new_ids, read_options
+from stoker.batch import Batch, complete, with_parents
+from stoker.bridge import Bridges
+from stoker.engine.admission import no_such_parent
+from stoker.engine.catalogue import Catalogue, Published
+from stoker.engine.formats import read_notes, read_options
 from stoker.errors import InvalidArguments, PartlyStored, TooLarge, Unsupported
 from stoker.job import Job
 from stoker.plugins import Outgoing, entered
+from stoker.prepared import MAX_BYTES, MAX_JOBS, Envelope, Prepared, rows_for
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import DELAYED, WAITING, Row
-from stoker.templates import Template
+from stoker.stores.rows import Row
+from stoker.stores.sql.callers import without_loop
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:
     from stoker.app import App
 
 T = TypeVar("T", covariant=True)
+Jobs = list[Prepared[Any]]
 
-MAX_JOBS = 50_000
-MAX_BYTES = 64 << 20
 _STREAM_JOBS = 1_000
 _STREAM_BYTES = 4 << 20
 
 
-class Envelope(Struct):
-    """All that is known about a job before its arguments."""
-
-    app: App
-    revision: int
-    name: str
-    queue: str
-    priority: int
-    delay: int
-    run_at: int
-    options: bytes
-    key: Template | None
-    connection: object
-
-    @classmethod
-    def of(cls, app: App, name: str, given: Mapping[str, Any]) -> Envelope:
-        policy = app.policy(name, given.get("queue"), given)
-        key = given["key"].text if given.get("key") else given.get("key", UNSET)
-        options = GivenOptions(given.get("attempts", UNSET), given.get("timeout", UNSET), key)
-        timing = round((policy.delay or 0) * SECOND), policy.run_at or 0
-        connection = given.get("connection")
-        return cls(
-            app, app.revision, name, policy.queue, policy.priority, *timing, options.encode(), policy.key, connection
-        )
-
-
-class Prepared(Struct, Generic[T], gc=False):
-    """A job that is checked and encoded, but not yet stored."""
-
-    envelope: Envelope
-    payload: bytes
-
-    def __repr__(self) -> str:
-        return f"<Prepared {self.envelope.name}>"
-
-
-def rows_for(jobs: Sequence[Prepared[Any]], now: int, first_stamp: int) -> list[Row]:
-    rows = []
-    envelope = None
-    for job_id, job in zip(new_ids(first_stamp, len(jobs)), jobs, strict=True):
-        if job.envelope is not envelope:
-            envelope = job.envelope
-            queue, name, priority, options = envelope.queue, envelope.name, envelope.priority, envelope.options
-            run_at = envelope.run_at or now + envelope.delay
-            status = DELAYED if run_at > now else WAITING
-        rows.append(Row(job_id, queue, name, job.payload, priority, options, run_at, status))
-    return rows
-
-
 class Producer:
     def __init__(self, app: App) -> None:
+        self.catalogue = Catalogue()
         self._app = app
         self._next_stamp = 0
-        self._bridges: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Bridge[Prepared[Any], Row]]
-        self._bridges = weakref.WeakKeyDictionary()
+        self._bridges = Bridges[Prepared[Any], Job[Any]](lambda jobs: self._store(jobs, jobs), _weigh)
 
-    def send(self, jobs: list[Prepared[T]]) -> list[Job[T]]:
+    def send(self, asked: list[Prepared[T]], connection: object = None) -> list[Job[T]]:
         """Store these jobs, all or none. They share one connection, or have none."""
-        app = self._app
-        if not app.plugins:
-            return [Job(app, row) for row in self._store(jobs)]
-        with self._around(jobs) as jobs:
-            return [Job(app, row) for row in self._store(jobs)]
+        connection = asked[0].envelope.connection if connection is None else connection
+        jobs = self._with_parents(asked, connection)
+        if connection is None and not self._app.plugins:
+            return self._store(asked, jobs)
 
-    async def asend(self, jobs: list[Prepared[T]]) -> list[Job[T]]:
-        app = self._app
-        if not app.plugins:
-            return [Job(app, row) for row in await self._astore(jobs)]
-        with self._around(jobs) as jobs:
-            return [Job(app, row) for row in await self._astore(jobs)]
+        async def add(rows: Sequence[Row], reserve: Mapping[str, bytes]) -> dict[str, bytes]:
+            return self._app.store.add_within(connection, rows, reserve)
 
-    def _store(self, jobs: list[Prepared[Any]]) -> list[Row]:
-        store, connection = self._app.store, jobs[0].envelope.connection
-        rows = self._rows(jobs, store.clock.now())
-        if connection is None:
-            store.add(rows)
-        else:
-            store.add_within(connection, rows)
-        return rows
+        with self._around(jobs):
+            if connection is None:
+                return self._store(asked, jobs)
+            return without_loop(self._store_within(asked, jobs, add, _in_place))
 
-    async def _astore(self, jobs: list[Prepared[Any]]) -> list[Row]:
-        connection = jobs[0].envelope.connection
-        if connection is None:
-            loop = asyncio.get_running_loop()
-            bridge = self._bridges.get(loop) or self._bridges.setdefault(loop, Bridge(self._store, _weigh))
-            return await bridge.submit(loop, jobs)
+    async def asend(self, asked: list[Prepared[T]], connection: object = None) -> list[Job[T]]:
+        connection = asked[0].envelope.connection if connection is None else connection
+        jobs = self._with_parents(asked, connection)
+        if connection is None and jobs is asked and not self._app.plugins:
+            return await self._bridges.submit(asked)
+        with self._around(jobs):
+            if connection is not None:
+                add = partial(self._app.store.aadd_within, connection)
+                return await self._store_within(asked, jobs, add, in_thread)
+            # A flow goes alone, as its refusal must not fail the calls that it would be merged with.
+            return await (self._bridges.submit(asked) if jobs is asked else in_thread(self._store, asked, jobs))
+
+    def _with_parents(self, asked: Jobs, connection: object) -> Jobs:
+        for job in asked:
+            if job.notes and job.envelope.after:
+                jobs = with_parents(asked)
+                for each in jobs:
+                    self._check_belongs(each.envelope, connection, connection)
+                return jobs
+        return asked
+
+    def _store(self, asked: Jobs, jobs: Jobs) -> list[Job[Any]]:
+        app, store = self._app, self._app.store
+        rows = self.rows(jobs, store.clock.now())
+        if [job for job in jobs if job.notes or job.envelope.is_foreign]:
+            if foreign := {job.envelope.name for job in jobs if job.envelope.is_foreign}:
+                _complete(jobs, rows, self.catalogue.look_up(store, foreign))
+            if jobs is not asked or any(row.notes and read_notes(row.notes).unique for row in rows):
+                return Batch(app, asked, jobs, rows).store()
+        store.add(rows)
+        handles: list[Job[Any]] = []
+        for job, row in zip(jobs, rows, strict=True):
+            job.stored_as = row.id
+            handles.append(Job(app, row))
+        return handles
+
+    async def _store_within(
+        self,
+        asked: Jobs,
+        jobs: Jobs,
+        add: Callable[[Sequence[Row], Mapping[str, bytes]], Awaitable[dict[str, bytes]]],
+        blocking: Callable[[Callable[[], Any]], Awaitable[Any]],
+    ) -> list[Job[Any]]:
         store = self._app.store
-        rows = self._rows(jobs, await in_thread(store.clock.now) if store.clock.is_stale() else store.clock.estimate())
-        await store.aadd_within(connection, rows)
-        return rows
+        rows = self.rows(jobs, await blocking(store.clock.now) if store.clock.is_stale() else store.clock.estimate())
+        # The caller may hold the lock that our own connection needs to set the store up, so nothing is looked up.
+        _complete(jobs, rows, {})
+        batch = Batch(self._app, asked, jobs, rows)
+        if parents := batch.outside_parents():
+            found = await blocking(partial(store.get, parents))
+            if missing := [job_id for job_id in parents if job_id not in found]:
+                raise no_such_parent(missing[0])
+        choosing = batch.choose()
+        with suppress(StopIteration):
+            wanted = next(choosing)
+            while True:
+                wanted = choosing.send(await add((), wanted))
+        if rows := batch.rows_to_commit():
+            await add(rows, {})
+        return batch.uncommitted(rows)
 
-    def _rows(self, jobs: Sequence[Prepared[Any]], now: int) -> list[Row]:
+    def rows(self, jobs: Sequence[Prepared[Any]], now: int) -> list[Row]:
         # Each id takes a microsecond of its own, so one thread's ids ascend. The random digits keep
         # threads apart. After the clock was set back, we follow it.
         stamp = self._next_stamp if 0 < self._next_stamp - now < SECOND else now
@@ -132,23 +125,28 @@ class Producer:
         return rows_for(jobs, now, stamp)
 
     @contextmanager
-    def _around(self, jobs: list[Prepared[T]]) -> Iterator[list[Prepared[T]]]:
+    def _around(self, jobs: Jobs) -> Iterator[None]:
+        if not self._app.plugins:
+            yield
+            return
         outgoing = [Outgoing(job.envelope.name, job.envelope.queue, job.payload) for job in jobs]
         with entered(self._app.plugins, "around_enqueue", outgoing):
-            yield [_with_metadata(job, seen.metadata) for job, seen in zip(jobs, outgoing, strict=True)]
+            for job, seen in zip(jobs, outgoing, strict=True):
+                job.options = _with_metadata(job, seen.metadata)
+            yield
 
     def send_many(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> list[Job[T]]:
         stored: list[Job[T]] = []
         with self._reporting(stored):
             for batch in self._batches(jobs, atomic, connection):
-                stored += self._handles(self.send(batch), atomic)
+                stored += self._handles(self.send(batch, connection), atomic)
         return stored
 
     async def asend_many(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> list[Job[T]]:
         stored: list[Job[T]] = []
         with self._reporting(stored):
             for batch in self._batches(jobs, atomic, connection):
-                stored += self._handles(await self.asend(batch), atomic)
+                stored += self._handles(await self.asend(batch, connection), atomic)
         return stored
 
     def _handles(self, jobs: list[Job[T]], atomic: bool) -> list[Job[T]]:
@@ -176,13 +174,9 @@ class Producer:
             if type(job) is not Prepared:
                 raise InvalidArguments(f"enqueue_many takes what task.prepare(...) gives, got {checks.shown(job)}.")
             if job.envelope is not seen:
-                seen = envelope = job.envelope
-                if connection is not None and envelope.connection is None:
-                    envelope = replace(envelope, connection=connection)
-                first = first or envelope
-                self._check_belongs(envelope, first.connection if connection is None else connection)
-            if connection is not None:
-                job = Prepared(envelope, job.payload)
+                seen = job.envelope
+                first = first or seen
+                self._check_belongs(seen, first.connection if connection is None else connection, connection)
             size += len(job.payload)
             if batch and (size > most_bytes or len(batch) == most_jobs):
                 if atomic:
@@ -196,21 +190,28 @@ class Producer:
         if batch:
             yield batch
 
-    def _check_belongs(self, envelope: Envelope, connection: object) -> None:
+    def _check_belongs(self, envelope: Envelope, connection: object, default: object) -> None:
         if envelope.app is not self._app:
             raise InvalidArguments(f"{envelope.name} belongs to another App. Use that app's enqueue_many.")
-        if envelope.connection is not connection:
-            raise Unsupported("The jobs of one enqueue_many must all use the same connection, or none.")
+        if (default if envelope.connection is None else envelope.connection) is not connection:
+            raise Unsupported("The jobs of one flow or enqueue_many must all use the same connection, or none.")
 
 
 def _weigh(job: Prepared[Any]) -> int:
     return len(job.payload)
 
 
-def _with_metadata(job: Prepared[T], metadata: dict[str, str]) -> Prepared[T]:
-    if not metadata:
-        return job
+async def _in_place(call: Callable[[], Any]) -> Any:
+    return call()
+
+
+def _complete(jobs: Jobs, rows: list[Row], published: Mapping[str, Published | None]) -> None:
+    for job, row in zip(jobs, rows, strict=True):
+        if job.envelope.is_foreign:
+            complete(row, job, published.get(row.name))
+
+
+def _with_metadata(job: Prepared[Any], metadata: dict[str, str]) -> bytes:
     if not all(type(text) is str and text.isprintable() for pair in metadata.items() for text in pair):
         raise InvalidArguments(f"A plugin set metadata that is not printable text: {checks.shown(metadata)}.")
-    options = replace(read_options(job.envelope.options), metadata=metadata)
-    return Prepared(replace(job.envelope, options=options.encode()), job.payload)
+    return replace(read_options(job.envelope.options), metadata=metadata).encode() if metadata else b""

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.engine import moves
-from stoker.engine.records import pause_record
+from stoker.engine.records import SET_ASIDE, pause_record, queue_and_task, side_lane
 from stoker.errors import ConfigError
 from stoker.events import Event, Listener
 from stoker.job import STATUSES, Job
-from stoker.options import QueueTaskOptions
+from stoker.limits import OPTIONS, Limits, in_force, override
+from stoker.options import QueueOptions, QueueTaskOptions, checked
 from stoker.search import Kind, search_for
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import Move, Order, Row, Step, Write
+from stoker.stores.rows import INTAKE_LANE, MAIN_LANE, MESSAGE_LANE, Move, Order, Row, Step, Write
 from stoker.task import Task, TaskDecorator
 from stoker.twins import twin
 
@@ -62,9 +66,14 @@ class Queue:
 
     def peek(self, kind: Kind | None = None) -> Job[Any] | None:
         """The job that is next in line, if one waits."""
-        search = search_for({"queue": self.name, "status": "waiting", "kind": kind})
-        batches = self.app.store.find(search.where, Order("place"), first=1)
-        return next((Job(self.app, row) for rows in batches for row in rows), None)
+        where = search_for({"queue": self.name, "status": "waiting", "kind": kind}).where
+        store, order = self.app.store, Order("place")
+        aside = [side_lane(task) for queue, task in map(queue_and_task, store.scan(SET_ASIDE)) if queue == self.name]
+        # Lane by lane, as each is indexed by itself.
+        lanes = [MESSAGE_LANE] * (kind != "job") + [MAIN_LANE, INTAKE_LANE, *aside] * (kind != "message")
+        found = [chain.from_iterable(store.find(replace(where, lane=lane), order, first=1)) for lane in lanes]
+        first = min(filter(None, [next(rows, None) for rows in found]), key=order.position, default=None)
+        return None if first is None else Job(self.app, first)
 
     apeek = twin(peek)
 
@@ -83,6 +92,28 @@ class Queue:
         return bool(self.app.store.read([pause_record(self.name)]))
 
     ais_paused = twin(is_paused)
+
+    def limits(self) -> Limits:
+        """The limits in force on this queue, and which of them an operator has set."""
+        return in_force(self.app.store, self.name, self.options)
+
+    alimits = twin(limits)
+
+    def set_limits(self, *, concurrency: int | None = None, rate: str | None = None) -> None:
+        """Override the limits that are given, on every worker, until they are cleared."""
+        given = checked(f"queue {self.name!r}", {"concurrency": concurrency, "rate": rate}, QueueOptions)
+        if concurrency is None and rate is None:
+            raise ConfigError("set_limits() needs concurrency= or rate=. clear_limits() goes back to the declared.")
+        override(self.app.store, self.name, {option: value for option, value in given.items() if value})
+
+    aset_limits = twin(set_limits)
+
+    def clear_limits(self, *options: Literal["concurrency", "rate"]) -> None:
+        """Go back to the declared limits: both, or the one that is named."""
+        names = [checks.one_of("a limit", option, OPTIONS) for option in options or OPTIONS]
+        override(self.app.store, self.name, dict.fromkeys(names))
+
+    aclear_limits = twin(clear_limits)
 
     def retry_failed(self, kind: Kind | None = None) -> int:
         """Run every failed job afresh. Says how many."""

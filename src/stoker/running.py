@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Coroutine
 from contextvars import ContextVar
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from stoker import checks, logs
+from stoker.engine import flows
 from stoker.errors import InvalidArguments, NotFound
 from stoker.job import Job
 from stoker.stores.rows import Row
+from stoker.twins import in_thread
 
 if TYPE_CHECKING:
     from stoker.app import App
@@ -40,6 +41,7 @@ class Run(Struct, gc=False):
     start_by: float = 0
     timeout: float = 0
     turn: int = 0
+    inputs: list[Any] | None = None
 
 
 current_run: ContextVar[Run] = ContextVar("stoker_run")
@@ -63,9 +65,17 @@ class RunningJob(Job[Any]):
         return self._run.host.is_cancelled(self._run)
 
     @property
-    def scheduled_for(self) -> datetime:
-        """When this run was due."""
-        return self.run_at
+    def inputs(self) -> list[Any]:
+        """The results of the jobs in `after`, in order, with None for one that failed. The first use reads them."""
+        run = self._run
+        if run.inputs is None:
+            results = flows.results_for(self._app.store, after) if (after := self.after) else []
+            run.inputs = [self._decoded(name, result) if result else None for name, result in results]
+        return run.inputs
+
+    async def ainputs(self) -> list[Any]:
+        """The same, without holding up the event loop."""
+        return await in_thread(lambda: self.inputs)
 
     @property
     def logger(self) -> logs.Logger:

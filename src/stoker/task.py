@@ -12,12 +12,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from stoker.codec import Signature, check_size
+from stoker.engine import lines, uniques
+from stoker.engine.formats import Notes
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.job import Job
 from stoker.loading import module_name
 from stoker.options import JobOptions, Keep, Policy, checked
-from stoker.producer import Envelope, Prepared
-from stoker.templates import Template
+from stoker.prepared import Envelope, Prepared
+from stoker.templates import Template, unique_key
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:
@@ -36,12 +38,16 @@ class Task(Generic[P, R, T]):
         self.name: str = options.get("name") or default_name(function)
         self.options = options
         self.is_async = inspect.iscoroutinefunction(function)
+        self._parameters = inspect.signature(function).parameters
         self._given: dict[str, Any] = {}
         self._envelope: Envelope | None = None
         self._signature: Signature | None = None
         self._declared = self  # what `using` copied
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"{self.name} is a generator, and calling one runs none of its code.")
+        owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+        if owner and not owner.endswith("<locals>") and next(iter(self._parameters), "") in ("self", "cls"):
+            raise ConfigError(f"{self.name} is a method, and its instance cannot be stored. Use a plain function.")
         for option in ("keep_completed", "keep_failed"):
             if options.get(option, Keep.NOTHING) != Keep.NOTHING:
                 raise ConfigError(f"{self.name}: set {option} on its queue. A task can only set Keep.NOTHING.")
@@ -115,22 +121,39 @@ class Task(Generic[P, R, T]):
             envelope = self._address()
         if len(payload) > self.app.max_payload:
             check_size(f"{self.name}: the arguments", payload, self.app.max_payload)
-        if envelope.key is not None:
-            self.key_of(envelope.key, payload)
-        return Prepared(envelope, payload)
+        if envelope.is_plain:
+            return Prepared(envelope, payload)
+        policy = envelope.policy
+        notes = self.tie(Notes(has_parents=bool(envelope.after)), policy, policy.key, payload)
+        return Prepared(envelope, payload, notes.encode())
+
+    def tie(self, notes: Notes, policy: Policy, key: Template | None, payload: bytes) -> Notes:
+        """Note the records that a job's `unique` and `ordered` tie it to."""
+        rendered = "" if key is None else self.key_of(key, payload)  # also to refuse it now, if it cannot be
+        if policy.ordered:
+            notes.line = lines.record_for(policy.queue, rendered)
+        if (rule := policy.unique) and not notes.unique:
+            signature = self.signature
+            values = signature.identity(payload) if rule is True else signature.json_values(payload, rule.parameters)
+            notes.unique = uniques.record_for(self.name, unique_key(rule, values))
+        return notes
 
     def _address(self) -> Envelope:
         envelope = Envelope.of(self.app, self.name, self._given)
-        if envelope.key is not None:
-            envelope.key.check_parameters(self.name, inspect.signature(self.function).parameters)
+        for option in ("key", "unique"):
+            if isinstance(template := getattr(envelope.policy, option), Template):
+                template.check_parameters(self.name, self._parameters)
         self._envelope = envelope
         return envelope
 
     def check_policy(self, policy: Policy) -> None:
-        if policy.key is not None:
-            if not policy.key.parameters:
-                raise ConfigError(f'{self.name}: the key {policy.key} names no parameter, as "{{customer_id}}" does.')
-            policy.key.check_parameters(self.name, inspect.signature(self.function).parameters)
+        for option in ("key", "unique"):
+            if isinstance(template := getattr(policy, option), Template):
+                if not template.parameters:
+                    raise ConfigError(f'{self.name}: the {option} {template} names no parameter, as "{{id}}" does.')
+                template.check_parameters(self.name, self._parameters)
+        if policy.ordered and policy.key_concurrency > 1:
+            raise ConfigError(f"{self.name}: ordered jobs run one at a time, so key_concurrency cannot be above 1.")
 
     def key_of(self, template: Template, payload: bytes) -> str:
         return template.render(self.signature.json_values(payload, template.parameters))

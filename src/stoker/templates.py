@@ -43,11 +43,21 @@ class Template:
             checks.one_of(f"a parameter of {task}, as the template {self.text!r} needs", parameter, parameters)
 
     def render(self, arguments: Mapping[str, Any]) -> str:
-        return "".join(literal + (self._look_up(path, arguments) if path else "") for literal, path in self._parts)
+        text = ""
+        for literal, path in self._parts:
+            text += literal + self._look_up(path, arguments) if path else literal
+        return text
 
     def _look_up(self, path: list[str], value: Any) -> str:
         for step in path:
-            if not isinstance(value, Mapping) or step not in value:
+            if not isinstance(value, dict) or step not in value:
                 raise InvalidArguments(f"The arguments have no {'.'.join(path)!r} for the template {self.text!r}.")
             value = value[step]
-        return value if isinstance(value, str) else msgspec.json.encode(value, order="sorted").decode()
+        return str(value) if type(value) in (str, int) else msgspec.json.encode(value, order="sorted").decode()
+
+
+def unique_key(rule: Template | bool, arguments: Mapping[str, Any]) -> str:
+    """`arguments` are in their JSON form."""
+    if isinstance(rule, Template):
+        return rule.render(arguments)
+    return msgspec.json.encode(arguments, order="sorted").decode()

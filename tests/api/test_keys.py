@@ -11,7 +11,7 @@ from stoker import Backoff, Fatal, InvalidArguments, Retry
 from stoker.testing import drain
 from tests.support.places import wait_for
 
-from .tools import PATIENCE, echo_task, total
+from .tools import PATIENCE, echo_task, leftovers, total
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_two_workers_never_pass_the_limit(make_app, limit):
             job.result(PATIENCE)
     assert most == {0: limit, 1: limit}
     assert {job.attempt for job in jobs} == {1}
-    assert apps[0].store.scan("") == {}
+    assert leftovers(apps[0]) == {}
 
 
 def test_every_ending_of_the_holder_frees_the_key(app, hold, gates):
@@ -75,7 +75,7 @@ def test_every_ending_of_the_holder_frees_the_key(app, hold, gates):
             getattr(holder, ending)() if by_hand else gates[f"until {ending}"].set()
             follower.result(PATIENCE)
             assert follower.attempt == 1
-    assert app.store.scan("") == {}
+    assert leftovers(app) == {}
 
 
 def test_a_busy_key_holds_up_no_other(app, hold, gates):
@@ -94,7 +94,7 @@ def test_a_busy_key_holds_up_no_other(app, hold, gates):
         for job in blocked[2:]:
             job.result(PATIENCE)
     assert sorted(blocked[2:], key=lambda job: job.started_at) == blocked[2:]
-    assert app.store.scan("") == {}
+    assert leftovers(app) == {}
 
 
 def test_clearing_a_key_by_hand_leaves_no_record(app, hold):
@@ -103,7 +103,7 @@ def test_clearing_a_key_by_hand_leaves_no_record(app, hold):
         wait_for(lambda: total(app, status="blocked") == 3)
         assert app.jobs.delete(queue="default") == 4
         hold.enqueue("k").result(PATIENCE)
-    assert app.store.scan("") == {}
+    assert leftovers(app) == {}
 
 
 def test_a_job_sent_by_name_or_with_a_fixed_key_is_limited_too(app, make_app, hold, gates):

@@ -34,7 +34,9 @@ def jobs(app):
 def test_get_gives_none_for_what_is_no_job(app):
     job = app.enqueue("t")
     assert app.jobs.get(job.id) == job
-    assert [app.jobs.get(id) for id in ("0" * 26, "", "\0", job.id.upper() + "G", None, 7)] == [None] * 6
+    assert [app.jobs.get(id) for id in ("0" * 26, "", "\0", job.id.upper() + "G")] == [None] * 4
+    with pytest.raises(InvalidArguments, match="should be a str, got Job"):
+        app.jobs.get(job)
 
 
 def test_every_sort_pages_through_every_job_once(app, jobs):

@@ -94,3 +94,8 @@ async def eventually(condition):
     async with asyncio.timeout(PATIENCE):
         while not condition():
             await asyncio.sleep(0.005)
+
+
+def leftovers(app):
+    """The records that jobs have left behind. Those of tasks and live workers are not."""
+    return {key: value for key, value in app.store.scan("").items() if not key.startswith(("task:", "worker:"))}

@@ -5,7 +5,7 @@ import pytest
 from stoker import Backoff, JobFailed, current_job
 from tests.support.places import wait_for
 
-from .tools import PATIENCE, failing_task, nonzero
+from .tools import PATIENCE, failing_task, leftovers, nonzero
 
 
 def take_tour(app, queue_name="orders"):
@@ -44,4 +44,4 @@ def take_tour(app, queue_name="orders"):
     assert later.delete()
     assert queue.clean() == 22
     assert app.jobs.query() == [failed]
-    assert app.store.scan("") == {}
+    assert leftovers(app) == {}

@@ -27,7 +27,7 @@ from .tasks import build_app
 
 STORES = ("sqlite", "redis", "postgres")
 _LIVE = ["waiting", "delayed", "blocked", "active"]
-_TRANSIENT_RECORDS = ("permits:",)
+_TRANSIENT_RECORDS = ("gate:", "line:", "unique:", "parent:", "dependants:", "result:", "inputs:")
 
 
 def server_for(store: str) -> AbstractContextManager:

@@ -23,7 +23,7 @@ def test_a_key_never_runs_twice_at_once_across_four_workers_though_its_holder_is
     journal.open_gate()
     assert_untroubled([holder, *jobs])
     assert not journal.entries("overlap")
-    assert app.store.scan("permits:") == {}
+    assert app.store.scan("gate:") == {}
 
 
 @pytest.mark.parametrize("ending", ["cancel", "delete", "crash"])
@@ -38,4 +38,4 @@ def test_the_key_is_freed_however_its_holder_ends(app, queue, start, ending):
     else:
         getattr(holder, ending)()
     assert_untroubled([behind])
-    assert app.store.scan("permits:") == {}
+    assert app.store.scan("gate:") == {}

@@ -21,7 +21,7 @@ from stoker.cli.lines import read_lines
 from stoker.cli.output import compact, counted, json_option, print_json, remark, say
 from stoker.cli.target import described, looks_like_address, open_app, store_options
 from stoker.options import JobOptions, checked
-from stoker.producer import MAX_BYTES, MAX_JOBS
+from stoker.prepared import MAX_BYTES, MAX_JOBS
 
 _NAME = re.compile(r"[^\W\d][\w.:/-]*")
 _FILE_ENDINGS = (".jsonl", ".ndjson")

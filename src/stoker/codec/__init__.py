@@ -4,7 +4,7 @@ Whatever is encoded is decoded again at once and compared. So a value either arr
 refused where it is given.
 """
 
-from stoker.codec.arguments import Signature, encode_plain_arguments
+from stoker.codec.arguments import Signature, encode_plain_arguments, plain_json_values
 from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, check_size
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "as_json_value",
     "check_size",
     "encode_plain_arguments",
+    "plain_json_values",
 ]

@@ -16,13 +16,14 @@ from msgspec import UNSET
 from msgspec.structs import asdict, astuple
 
 from stoker import checks
-from stoker.codec.annotations import decode_other
+from stoker.codec.annotations import decode_other, encode_other
 from stoker.codec.changes import is_plain
 from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, encode_json, is_deeper
 from stoker.errors import ConfigError, InvalidArguments
 
 _Parameter = inspect.Parameter
 _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+_encode_sorted = msgspec.json.Encoder(enc_hook=encode_other, order="deterministic").encode
 _decode_parts = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -43,6 +44,11 @@ def encode_plain_arguments(task: str, arguments: Mapping[str, Any]) -> bytes:
     return _as_object(
         {name: ValueCodec(f"{task}: argument {name!r}", Any).encode(value) for name, value in arguments.items()}
     )
+
+
+def plain_json_values(raw: bytes) -> dict[str, Any]:
+    values: dict[str, Any] = _PLAIN_OBJECT.decode(raw)
+    return values
 
 
 def _globals_of(function: Any) -> dict[str, Any]:
@@ -173,11 +179,25 @@ class Signature:
 
     def json_values(self, raw: bytes, names: list[str]) -> dict[str, Any]:
         """The stored arguments in their JSON form, with the defaults of these parameters filled in."""
-        values: dict[str, Any] = _PLAIN_OBJECT.decode(raw)
+        values = plain_json_values(raw)
         for name in names:
             if name not in values and name in self.parameters and self.parameters[name].default is not _Parameter.empty:
                 values[name] = as_json_value(f"{self._task}: the default of {name!r}", self.parameters[name].default)
         return values
+
+    def identity(self, raw: bytes) -> dict[str, Any]:
+        """The arguments in a JSON form that is the same for equal calls: sets are sorted, and defaults left out."""
+        given = {
+            name: value
+            for name, value in self.decode(raw).items()
+            if not (type(value) is type(default := self.parameters[name].default) and value == default)
+        }
+        try:
+            values = plain_json_values(_encode_sorted(given))
+        except TypeError:  # it holds a set or a dict that cannot be sorted
+            values = plain_json_values(encode_json(given))
+        others: dict[str, Any] = values.pop(self._other_keywords, {})
+        return values | others
 
     def _misfit(self, error: Exception) -> InvalidArguments:
         misfit = InvalidArguments(f"{self._task}: the arguments do not fit its parameters: {error}.")

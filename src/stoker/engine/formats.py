@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import traceback
@@ -14,6 +15,7 @@ from stoker.checks import as_datetime
 from stoker.errors import InvalidArguments
 
 MAX_ERRORS = 100
+LEASE_HOLDER = "(lease)"  # starts the `worker` of a message that a client has taken
 _LONGEST_MESSAGE = 4_000
 _LONGEST_TRACEBACK = 32_000
 _STAMP_DIGITS = 14
@@ -31,20 +33,56 @@ class RunError(Struct, frozen=True):
     at: datetime
 
 
-class Notes(Struct, omit_defaults=True):
-    """What has happened to a job so far."""
+class Notes(Struct, omit_defaults=True, gc=False):
+    """What has happened to a job so far, and the records that it is tied to."""
 
-    errors: list[RunError] = []
+    # These last for life.
+    errors: tuple[RunError, ...] = ()
     attempts: int = 0  # as the last worker saw it, for those who do not declare the task
+    unique: str = ""  # the record of its unique key
+    line: str = ""  # the record of its ordered key
+    unread: bool = False  # it was sent by name, and no worker has yet applied its task's `unique` and `ordered`
+    has_parents: bool = False
+    is_awaited: bool = False
+    schedule: str = ""
+
+    # These last until it ends.
     cancel: bool = False  # it was cancelled while active, and its worker has yet to stop it
-    once: bool = False  # a run may have begun that must never be repeated
     suspect: bool = False  # it was running in a process that died, so it runs next in isolation
     losses: int = 0  # how many workers were lost while they held it
-    permit: str = ""  # the record of the key that limits it
+    turn: int = 0  # its number in its line
+    lapses: int = 0  # how often it was too slow to start under a rate
+
+    # These last for one try at running it.
+    once: bool = False  # a run may have begun that must never be repeated
+    holds: tuple[str, ...] = ()  # the gates that it has passed
+    waits: str = ""  # the gate where it is parked, or to which it has been called back
+    is_pilot: bool = False  # it is delayed until that gate's rate has room
+    stamps: tuple[tuple[str, int], ...] = ()  # the rates that count its start, and until when
+    start_by: int = 0  # the last moment at which those rates allow it to start
+    lease: int = 0  # when a message's delivery expires
+
+    doomed: bool = False  # it failed only because a job that it waits for did
 
     def encode(self) -> bytes:
         raw = msgspec.json.encode(self)
         return b"" if raw == b"{}" else raw
+
+    def for_life(self) -> Notes:
+        return Notes(
+            self.errors, self.attempts, self.unique, self.line, self.unread, self.has_parents, self.is_awaited,
+            self.schedule,
+        )  # fmt: skip
+
+    def between_runs(self) -> Notes:
+        kept = self.for_life()
+        kept.suspect, kept.losses, kept.turn, kept.lapses = self.suspect, self.losses, self.turn, self.lapses
+        return kept
+
+    @property
+    def has_ties(self) -> bool:
+        """Whether some record must change when it ends, or is retried."""
+        return bool(self.unique or self.line or self.has_parents or self.is_awaited or self.schedule)
 
 
 class GivenOptions(Struct, omit_defaults=True, frozen=True):
@@ -54,6 +92,9 @@ class GivenOptions(Struct, omit_defaults=True, frozen=True):
     timeout: float | UnsetType | None = UNSET
     key: str | UnsetType | None = UNSET
     metadata: dict[str, str] = {}
+    after: tuple[str, ...] = ()
+    if_failed: str = "fail"
+    scheduled_for: int = 0  # the tick that made it
 
     def encode(self) -> bytes:
         raw = msgspec.json.encode(self)
@@ -97,6 +138,16 @@ def describe_error(error: BaseException) -> RunError:
         _storable("".join(report.format()), _LONGEST_TRACEBACK),
         as_datetime(0),
     )
+
+
+def hashed(prefix: str, scope: str, key: str) -> str:
+    """The name of the record for a user's key, which may be of any length and hold anything."""
+    return prefix + hashlib.blake2b(f"{scope}\t{key}".encode(), digest_size=16).hexdigest()
+
+
+def message_name(queue: str) -> str:
+    """The name of a queue's messages, and of the task that its subscriber is."""
+    return f"message:{queue}"
 
 
 # An id is its job's time of creation in hex, then random digits.

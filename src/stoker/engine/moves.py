@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import secrets
+import os
+import random
 from typing import Any
 
 from msgspec import Struct
@@ -20,7 +21,9 @@ from stoker.stores.rows import (
     DELAYED,
     FAILED,
     FINISHED,
+    INTAKE_LANE,
     MAIN_LANE,
+    MESSAGE_LANE,
     WAITING,
     Move,
     Row,
@@ -37,19 +40,40 @@ class Verdict(Struct):
     attempts: int = 0
 
 
+class Unstarted(Move):
+    """Gives back a claim whose run certainly never began."""
+
+
+_dice = random.Random()  # our own, which no task can seed
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_dice.seed)
+
+
 def fresh_token() -> int:
-    return secrets.randbits(52) | 1
+    return _dice.getrandbits(52) | 1
 
 
-def _move(row: Row, notes: Notes, **changes: Any) -> Move:
-    fields = {"token": fresh_token(), "worker": "", "parked_on": "", "lane": MAIN_LANE, **changes}
-    return Move(row, replace(row, notes=notes.encode(), **fields))
+def ends(move: Move) -> bool:
+    return move.old.status < COMPLETED and (move.drop or move.new.status >= COMPLETED)
+
+
+def revives(move: Move) -> bool:
+    return move.old.status >= COMPLETED > move.new.status and not move.drop
+
+
+def home_lane(row: Row) -> str:
+    return MESSAGE_LANE if row.lane == MESSAGE_LANE else MAIN_LANE
+
+
+def _move(row: Row, notes: Notes, lane: str, **changes: Any) -> Move:
+    new = replace(row, notes=notes.encode(), token=fresh_token(), worker="", parked_on="", lane=lane, **changes)
+    return Move(row, new)
 
 
 def _end(row: Row, notes: Notes, status: int, now: int, **changes: Any) -> Move:
     if notes.cancel:
         status, changes["result"] = CANCELLED, b""
-    return _move(row, Notes(notes.errors, notes.attempts), status=status, finished_at=now, **changes)
+    return _move(row, notes.for_life(), home_lane(row), status=status, finished_at=now, **changes)
 
 
 def _queue_again(row: Row, notes: Notes, now: int, delay: float = 0, **changes: Any) -> Move:
@@ -57,7 +81,9 @@ def _queue_again(row: Row, notes: Notes, now: int, delay: float = 0, **changes: 
         return _end(row, notes, CANCELLED, now, **changes)
     if delay:
         changes.update(status=DELAYED, run_at=now + round(delay * SECOND))
-    return _move(row, replace(notes, once=False), **{"status": WAITING, "progress": 0, **changes})
+    is_unadmitted = notes.unread or row.lane == INTAKE_LANE or (notes.line and not notes.turn)
+    lane = INTAKE_LANE if is_unadmitted else home_lane(row)
+    return _move(row, notes.between_runs(), lane, **{"status": WAITING, "progress": 0, **changes})
 
 
 # What becomes of an active job.
@@ -74,7 +100,7 @@ def judged(row: Row, verdict: Verdict, started_at: int, now: int, *, crashed: bo
     notes = read_notes(row.notes)
     notes.suspect, notes.attempts = crashed, verdict.attempts
     if verdict.error is not None:
-        notes.errors = [*notes.errors, replace(verdict.error, at=as_datetime(now))][-MAX_ERRORS:]
+        notes.errors = (*notes.errors, replace(verdict.error, at=as_datetime(now)))[-MAX_ERRORS:]
     if verdict.retry_in is None:
         return _end(row, notes, FAILED, now, started_at=started_at)
     attempt = row.attempt - (verdict.error is None)
@@ -86,10 +112,18 @@ def failed_outright(row: Row, error: Exception, now: int) -> Move:
     return judged(row, verdict, row.started_at, now)
 
 
-def handed_back(row: Row, now: int, delay: float = 0, lane: str = MAIN_LANE) -> Move:
+def handed_back(row: Row, now: int, delay: float = 0) -> Move:
     """It never started."""
     notes = read_notes(row.notes)
-    return _queue_again(row, notes, now, delay, attempt=row.attempt - 1, started_at=0, lane=lane)
+    notes.lapses += bool(notes.stamps)
+    return Unstarted(row, _queue_again(row, notes, now, delay, attempt=row.attempt - 1, started_at=0).new)
+
+
+def set_aside(row: Row, lane: str, now: int) -> Move:
+    """For a job that was just claimed, or is in the intake lane."""
+    status = DELAYED if row.run_at > now else WAITING
+    attempt = row.attempt - (row.status == ACTIVE)
+    return _move(row, read_notes(row.notes), lane, status=status, attempt=attempt, started_at=0)
 
 
 def interrupted(row: Row, now: int, cause: str, *, suspect: bool = False, lost: bool = False) -> Move:
@@ -107,18 +141,47 @@ def interrupted(row: Row, now: int, cause: str, *, suspect: bool = False, lost: 
 
 
 def annotated(row: Row, notes: Notes) -> Move:
-    """It stays with its worker."""
-    return _move(row, notes, worker=row.worker, lane=row.lane)
+    """It stays where it is, and with its worker."""
+    return Move(row, replace(row, notes=notes.encode(), token=fresh_token()))
 
 
-def parked(row: Row, permit: str) -> Move:
-    notes = replace(read_notes(row.notes), permit=permit)
-    return _move(row, notes, status=BLOCKED, parked_on=permit, attempt=row.attempt - 1, started_at=0)
+def parked(row: Row, notes: Notes, tag: str) -> Move:
+    move = _move(row, notes, home_lane(row), status=BLOCKED, attempt=row.attempt - 1, started_at=0)
+    move.new.parked_on = tag
+    return move
+
+
+def put_off(row: Row, notes: Notes, until: int) -> Move:
+    return _move(row, notes, home_lane(row), status=DELAYED, run_at=until, attempt=row.attempt - 1, started_at=0)
 
 
 def stopped(row: Row, now: int, **changes: Any) -> Move:
     """It was cancelled, and is not running."""
     return _end(row, read_notes(row.notes), CANCELLED, now, **changes)
+
+
+def rebased(move: Move, row: Row) -> Move:
+    """The same outcome, for a job that another has come to wait for since it was claimed."""
+    notes = replace(read_notes(move.new.notes), is_awaited=True)
+    return replace(move, old=row, new=replace(move.new, notes=notes.encode()))
+
+
+# What becomes of a job that has not been claimed.
+
+
+def placed(row: Row, notes: Notes, lane: str, now: int, parked_on: str = "") -> Move:
+    status = BLOCKED if parked_on else DELAYED if row.run_at > now else WAITING
+    move = _move(row, notes, lane, status=status)
+    move.new.parked_on = parked_on
+    return move
+
+
+def turned_away(row: Row, status: int, error: Exception, now: int, *, doomed: bool = False) -> Move:
+    """It ends without a run."""
+    notes = read_notes(row.notes).for_life()
+    notes.errors = (*notes.errors, replace(describe_error(error), at=as_datetime(now)))[-MAX_ERRORS:]
+    notes.doomed = doomed
+    return _move(row, notes, home_lane(row), status=status, finished_at=now)
 
 
 # What a user can ask for. None means that there is nothing to do.
@@ -135,12 +198,16 @@ def cancelled(row: Row, now: int) -> Move | None:
 
 
 def retried(row: Row, now: int) -> Move | None:
+    return afresh(row, now, now) if row.status in FINISHED else hastened(row, now)
+
+
+def hastened(row: Row, now: int) -> Move | None:
+    return _queue_again(row, read_notes(row.notes), now, run_at=now) if row.status == DELAYED else None
+
+
+def afresh(row: Row, now: int, run_at: int) -> Move:
     notes = read_notes(row.notes)
-    if row.status == DELAYED:
-        return _queue_again(row, notes, now, run_at=now)
-    if row.status not in FINISHED:
-        return None
-    return _queue_again(row, notes, now, run_at=now, attempt=0, started_at=0, finished_at=0, result=b"")
+    return _queue_again(row, notes, now, run_at=run_at, attempt=0, started_at=0, finished_at=0, result=b"")
 
 
 def deleted(row: Row, now: int) -> Move:

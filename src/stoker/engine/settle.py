@@ -4,42 +4,158 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from stoker.engine import permits
+from msgspec import Struct
+
+from stoker.engine import admission, flows, gates, lines, moves, ticks, uniques
+from stoker.engine.admission import Admission
+from stoker.engine.draft import Contention, Draft, still_current
+from stoker.engine.formats import Notes, read_notes
+from stoker.engine.gates import Request
+from stoker.errors import StokerError
 from stoker.stores.contract import Store
-from stoker.stores.rows import Move, Row, Step
+from stoker.stores.rows import ACTIVE, Move, Row, Step
+
+_HALVE_AFTER = 3  # conflicts; or a wide step could lose to narrow ones for ever
+
+Decide = Callable[[Row, int], Move | None]
 
 
-def settle(store: Store, moves: Sequence[Move]) -> list[Move]:
-    """Store the moves that are not stale, and return them as they were applied."""
-    applied: list[Move] = []
-    while moves:
-        by_record: dict[str, list[Move]] = {}
-        for move in moves:
-            by_record.setdefault(permits.record_touched_by(move), []).append(move)
-        alone = by_record.pop("", [])
-        stored = store.read(list(by_record)) if by_record else {}
-        steps = [permits.step_for(record, stored.get(record), group) for record, group in by_record.items()]
-        steps += [Step(moves=[move]) for move in alone]
-        done = store.change(steps)
-        applied += [move for step, is_done in zip(steps, done, strict=True) if is_done for move in step.moves]
+class Settled(Struct):
+    applied: list[Move] = []  # those that were asked for, as they turned out
+    knock_on: list[Move] = []  # of other jobs, in their flows
+    refusals: dict[str, StokerError] = {}  # by job id
+    has_released: bool = False
 
-        # A record changed under us, or one stale move held up its group: try again without the stale.
-        again = [
-            move for group, is_done in zip(by_record.values(), done, strict=False) if not is_done for move in group
-        ]
-        current = store.get([move.old.id for move in again]) if again else {}
-        moves = [move for move in again if move.old.id in current and current[move.old.id].token == move.old.token]
-    return applied
+    def extend(self, other: Settled) -> None:
+        self.applied += other.applied
+        self.knock_on += other.knock_on
+        self.refusals |= other.refusals
+        self.has_released |= other.has_released
+
+    @property
+    def moves(self) -> list[Move]:
+        return self.applied + self.knock_on
 
 
-def decide_and_settle(store: Store, rows: Sequence[Row], decide: Callable[[Row, int], Move | None]) -> list[Move]:
+def is_tied(move: Move) -> bool:
+    """Whether records must change along with this move, which must then go through `settle`."""
+    if type(move) in (Request, Admission):
+        return True
+    if not move.old.notes or (move.new.status == ACTIVE and not move.drop):
+        return False
+    notes = read_notes(move.old.notes)
+    return bool(notes.holds or notes.waits or notes.has_ties or (notes.stamps and type(move) is moves.Unstarted))
+
+
+def settle(store: Store, wanted: Sequence[Move]) -> Settled:
+    """Store the moves that are not stale."""
+    tied: list[Move] = []
+    alone: list[Move] = []
+    for move in wanted:
+        (tied if is_tied(move) else alone).append(move)
+    settled = settle_tied(store, tied)
+    if alone:
+        done = store.change([Step(moves=[move]) for move in alone])
+        settled.applied += [move for move, is_done in zip(alone, done, strict=True) if is_done]
+    return settled
+
+
+def settle_tied(store: Store, wanted: Sequence[Move]) -> Settled:
+    contention = Contention(store)
+    while wanted:
+        if contention.conflicts >= _HALVE_AFTER and len(wanted) > 1:
+            settled = settle_tied(store, wanted[: len(wanted) // 2])
+            settled.extend(settle_tied(store, wanted[len(wanted) // 2 :]))
+            return settled
+        draft = Draft(store)
+        refusals = _decide(draft, wanted)
+        if draft.commit():
+            made = dict(draft.moves)
+            applied = [made.pop(move.old.id) for move in wanted if move.old.id in made]
+            knock_on = [move for move in made.values() if move.new.status != move.old.status]
+            return Settled(applied, knock_on, refusals, bool(draft.releases))
+        contention.lost()
+        wanted = still_current(store, wanted)
+    return Settled()
+
+
+def _decide(draft: Draft, wanted: Sequence[Move]) -> dict[str, StokerError]:
+    requests: list[Request] = []
+    admissions: list[Admission] = []
+    revivals: list[Move] = []
+    others: list[tuple[Move, Notes]] = []
+    for move in wanted:
+        if type(move) is Request:
+            requests.append(move)
+        elif type(move) is Admission:
+            admissions.append(move)
+        elif moves.revives(move):
+            revivals.append(move)
+        else:
+            others.append((move, read_notes(move.old.notes)))
+    draft.load(
+        [name for move, notes in [*others, *((r, r.notes) for r in requests)] for name in gates.records_of(move, notes)]
+    )
+
+    # Leaving comes first, so that a permit can pass from one job to the next within one step.
+    _follow(draft, others)
+    for request in requests:
+        draft.move(gates.enter(draft, request))
+    if admissions:
+        _follow(draft, _with_notes(admission.admit(draft, admissions)))
+    return _revive(draft, revivals)
+
+
+def _with_notes(made: Sequence[Move]) -> list[tuple[Move, Notes]]:
+    return [(move, read_notes(move.old.notes)) for move in made]
+
+
+def _follow(draft: Draft, made: list[tuple[Move, Notes]]) -> None:
+    """Make these moves and all that follow from them, a generation of a flow at a time."""
+    while made:
+        for move, notes in made:
+            draft.move(move)
+            if notes.holds or notes.waits or notes.stamps:
+                gates.leave(draft, move, notes)
+        ended = [(move, notes) for move, notes in made if notes.has_ties and moves.ends(move)]
+        draft.load([notes.line for _, notes in ended if notes.turn])
+        for move, notes in ended:
+            if notes.unique:
+                uniques.free(draft, move.old, notes)
+            if notes.turn:
+                lines.leave(draft, notes)
+        ticks.ended(draft, [(notes.schedule, move) for move, notes in ended if notes.schedule])
+        doomed = flows.parents_ended(draft, [move for move, notes in ended if notes.is_awaited])
+        flows.dependants_left(draft, [m for m, notes in made if notes.has_parents and (m.drop or moves.ends(m))])
+        made = _with_notes(doomed)
+
+
+def _revive(draft: Draft, wanted: Sequence[Move]) -> dict[str, StokerError]:
+    refusals: dict[str, StokerError] = {}
+    while wanted:
+        made = _with_notes(wanted)
+        draft.load([notes.unique for _, notes in made if notes.unique])
+        flows.load(draft, [move.old for move, notes in made if notes.has_parents])
+        for move, notes in made:
+            refusals.pop(move.old.id, None)
+            if refusal := admission.readmit(draft, move, notes):
+                refusals[move.old.id] = refusal
+        made = [(move, notes) for move, notes in made if move.old.id not in refusals]
+        ticks.revived(draft, [(notes.schedule, move) for move, notes in made if notes.schedule])
+        freed = flows.parents_revived(draft, [move.old.id for move, notes in made if notes.is_awaited])
+        chosen = [row for row in freed if row.id in refusals or read_notes(row.notes).doomed]
+        wanted = [moves.afresh(row, draft.now, max(row.run_at, draft.now)) for row in chosen]
+    return refusals
+
+
+def decide_and_settle(store: Store, rows: Sequence[Row], decide: Decide) -> Settled:
     """Move each row as `decide` says. A row that changes meanwhile is read and decided again."""
-    applied: list[Move] = []
+    settled = Settled()
     while rows:
         now = store.clock.now()
-        moves = [move for row in rows if (move := decide(row, now)) is not None]
-        done = settle(store, moves)
-        applied += done
-        missed = {move.old.id for move in moves} - {move.old.id for move in done}
+        wanted = [move for row in rows if (move := decide(row, now)) is not None]
+        done = settle(store, wanted)
+        settled.extend(done)
+        missed = {move.old.id for move in wanted} - {move.old.id for move in done.applied} - done.refusals.keys()
         rows = list(store.get(list(missed)).values()) if missed else []
-    return applied
+    return settled

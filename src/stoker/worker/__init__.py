@@ -2,6 +2,8 @@
 
 supervisor   the claim-and-settle loop, and shutdown
 desk         its store calls: admitting what was claimed, storing outcomes
+lanes        the lanes that it claims from
+plans        how each job is to be run
 upkeep       heartbeats, rescuing the jobs of dead workers, retention
 ledger       the jobs in hand, and the moves that await the store
 pace         how many jobs to claim ahead

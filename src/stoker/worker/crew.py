@@ -16,10 +16,10 @@ from stoker.logs import quoted
 from stoker.stores.rows import Row
 from stoker.worker import child, protocol
 from stoker.worker.config import WorkerConfig
-from stoker.worker.desk import Ticket
 from stoker.worker.execution import timed_out
 from stoker.worker.ledger import Ledger
 from stoker.worker.pace import MOST_AHEAD, Pace
+from stoker.worker.plans import Ticket
 from stoker.worker.protocol import Board
 from stoker.worker.stations import Station
 

@@ -5,51 +5,29 @@ from __future__ import annotations
 import os
 import secrets
 import socket
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import UNSET, Struct
-from msgspec.structs import replace
+from msgspec import Struct
 
-from stoker.engine import moves, permits, records
-from stoker.engine.formats import read_notes, read_options
-from stoker.engine.settle import decide_and_settle, settle
-from stoker.errors import InvalidArguments, StokerError
-from stoker.options import Keep
-from stoker.stores.rows import ACTIVE, WAITING, Claim, Filter, Move, Row, Step, Want, Write
-from stoker.templates import Template
+from stoker import limits
+from stoker.engine import admission, catalogue, gates, moves
+from stoker.engine.admission import Admission
+from stoker.engine.formats import Notes, read_notes
+from stoker.engine.settle import decide_and_settle, is_tied, settle
+from stoker.errors import StokerError
+from stoker.stores.clock import SECOND
+from stoker.stores.rows import ACTIVE, FAILED, Claim, Exchanged, Filter, Move, Row
+from stoker.worker.lanes import Lanes
+from stoker.worker.plans import Plan, Plans, Ticket, published
 from stoker.worker.quota import Quota
 
 if TYPE_CHECKING:
     from stoker.app import App
 
-# A job that was in hand at this many lost workers may be what kills them. A worker holds only one
-# such job at a time, so that the others cannot be dragged along to their limit with it.
-_WARY_AFTER = moves.MAX_LOSSES // 2
-
-
-class Plan(Struct, frozen=True):
-    """How to run a job."""
-
-    timeout: float = 0
-    isolated: bool = False
-    once: bool = False
-    wary: bool = False
-    suspect: bool = False
-    key: Template | None = None
-    key_concurrency: int = 1
-    drop_completed: bool = False
-    is_async: bool = False
-
-
-class Ticket(Struct, gc=False):
-    """A claimed job that may start, for as long as this worker holds it."""
-
-    row: Row
-    plan: Plan
-    start_by: float = 0
-    is_released: bool = False  # no longer ours, whatever its process goes on to report
-    is_overdue: bool = False  # it has run past its timeout, by its own fault
+_INTAKE_EVERY = 0.25  # while busy; an idle worker looks after every claim
+_LEAST_LEEWAY = 0.02
 
 
 class Turnover(Struct):
@@ -58,186 +36,172 @@ class Turnover(Struct):
     tickets: list[Ticket]
     stored: list[Move]
     claimed: int
-    is_full: bool  # more may be waiting
+    has_more: bool  # another claim at once may find something
     next_due: int
-
-
-def plan_for(app: App, row: Row) -> Plan:
-    policy, given, notes = app.policy(row.name, row.queue), read_options(row.options), read_notes(row.notes)
-    is_async = app.tasks[row.name].is_async
-    timeout = (policy.timeout if given.timeout is UNSET else given.timeout) or 0
-    key = policy.key if given.key is UNSET else Template("key", given.key) if given.key else None
-    once = policy.on_crash == "fail"
-    isolated = policy.isolated or once or (timeout > 0 and not is_async)
-    return Plan(
-        timeout, isolated, once, notes.losses >= _WARY_AFTER, notes.suspect, key, policy.key_concurrency,
-        policy.keep_completed == Keep.NOTHING, is_async,
-    )  # fmt: skip
 
 
 class Desk:
     def __init__(self, app: App, queues: Sequence[str]) -> None:
         self.app, self.store = app, app.store
         self.worker = f"{socket.gethostname()[:60]}-{os.getpid()}-{secrets.token_hex(3)}"
-        self.queues = list(queues)
-        self._wants = self._main_lanes()
-        self._turn = 0
-        self._plain_plans: dict[tuple[str, str], Plan] = {}
-        self._revision = app.revision
-        self._strangers: set[str] = set()
+        self.lanes = Lanes(app, queues)
+        self._plans = Plans(app)
+        self._published = -1
+        self._intake_due = 0.0
+        self._settling_takes = 0.0
 
-    def _main_lanes(self) -> list[Want]:
-        return [Want(queue, unless=records.pause_record(queue)) for queue in self.queues]
-
-    def _known_side_lanes(self) -> dict[Want, Step]:
-        """Our queues' side lanes for tasks that we know, each with the step that forgets it."""
-        lanes = {}
-        for record, value in self.store.scan(records.SET_ASIDE).items():
-            queue, task = records.queue_and_task(record)
-            if queue in self.queues and task in self.app.tasks:
-                want = Want(queue, records.side_lane(task), records.pause_record(queue))
-                lanes[want] = Step(expect={record: value}, writes=[Write(record, None)])
-        return lanes
-
-    def find_lanes(self) -> bool:
-        """Look for jobs that others have set aside, and say whether there may be some. Safe from any thread."""
-        side_lanes = list(self._known_side_lanes())
-        self._wants = side_lanes + self._main_lanes()
-        return bool(side_lanes)
-
-    def forget_empty_lanes(self) -> None:
-        """Safe from any thread. Setting a job aside rewrites the record, which defeats our step."""
-        if lanes := self._known_side_lanes():
-            waiting = Filter(queues=[want.queue for want in lanes], statuses=[WAITING])
-            in_use = {tally.group for tally in self.store.tally(waiting, ["queue", "lane"])}
-            self.store.change([step for want, step in lanes.items() if (want.queue, want.lane) not in in_use])
+    def catch_up(self) -> bool:
+        """Learn what others have changed, and say whether that may mean work. Safe from any thread."""
+        if self._published != (revision := self.app.revision):
+            catalogue.publish(self.store, published(self.app))
+            self._published = revision
+        self._plans.overridden = limits.overridden_gates(self.store, self.lanes.queues)
+        return self.lanes.find()
 
     def exchange(self, outcomes: Sequence[Move], limit: int, quota: Quota | None = None) -> Turnover:
         """Store these moves, and claim up to `limit` jobs."""
-        linked = [move for move in outcomes if move.old.notes and permits.record_touched_by(move)]
-        stored = settle(self.store, linked)
-        missed = {move.old.id for move in linked} - {move.old.id for move in stored}
-        plain = [move for move in outcomes if not permits.record_touched_by(move)] if linked else list(outcomes)
-
-        # Queues take turns: each claim starts after the lane where the last one ended.
-        wants = self._wants[self._turn :] + self._wants[: self._turn]
+        tied = {move.old.id: move for move in outcomes if move.old.notes and is_tied(move)}
+        plain = [move for move in outcomes if move.old.id not in tied] if tied else list(outcomes)
+        wants = self.lanes.in_turn()
         claim = Claim(self.worker, moves.fresh_token(), wants, limit) if limit else None
-        exchanged = self.store.exchange(plain, claim)
+        exchanged = self.store.exchange(plain, claim) if plain or claim else Exchanged([], [])
         rows = exchanged.claimed
-        if rows and len(wants) > 1:
-            lanes = [(want.queue, want.lane) for want in wants]
-            self._turn = (self._turn + lanes.index((rows[-1].queue, rows[-1].lane)) + 1) % len(wants)
-
-        if missed := missed.union(exchanged.stale):
-            stored += [move for move in plain if move.old.id not in missed]
-            stored += self._follow_up([move for move in outcomes if move.old.id in missed])
-        else:
-            stored += plain
+        if rows:
+            self.lanes.note_claim(wants, rows[-1])
+        next_due = exchanged.next_due
+        if len(rows) < limit:
+            paced, next_due = self.lanes.claim_paced(self.worker, limit - len(rows), next_due)
+            rows += paced
         is_full = claim is not None and (len(rows) == limit or sum([len(r.payload) for r in rows]) >= claim.max_bytes)
-        return Turnover(self._admit(rows, stored, quota), stored, len(rows), is_full, exchanged.next_due)
+        missed = set(exchanged.stale)
+        stored = [move for move in plain if move.old.id not in missed] if missed else plain
+        turnover = Turnover([], stored, len(rows), is_full, next_due)
+
+        # Together, so that a permit passes from an outcome to a new claim in one step.
+        asking, requests = self._admit(rows, turnover.tickets, quota)
+        if tied or requests:
+            self._settle([*tied.values(), *requests], asking, turnover)
+            missed |= tied.keys() - {move.old.id for move in turnover.stored}
+        if missed:
+            turnover.stored += self._follow_up([move for move in outcomes if move.old.id in missed])
+        if limit and (not (rows or outcomes) or time.monotonic() >= self._intake_due):
+            self._take_in(turnover)
+        return turnover
+
+    def _settle(self, wanted: list[Move], asking: dict[str, Ticket], turnover: Turnover) -> None:
+        began = time.monotonic()
+        settled = settle(self.store, wanted)
+        self._settling_takes = time.monotonic() - began
+        turnover.has_more |= settled.has_released
+        # One that went stale meanwhile is still ours in the store, and the next audit finds it.
+        refused, epoch = dict(asking), time.monotonic() - self.store.clock.estimate() / SECOND
+        for move in settled.moves:
+            if move.new.status != ACTIVE:
+                turnover.stored.append(move)
+            elif ticket := refused.pop(move.old.id, None):
+                ticket.row = move.new
+                if ticket.plan.limits and (start_by := read_notes(move.new.notes).start_by):
+                    ticket.start_by = epoch + start_by / SECOND
+        if refused:
+            turnover.tickets = [ticket for ticket in turnover.tickets if ticket.row.id not in refused]
 
     def _follow_up(self, stale: list[Move]) -> list[Move]:
-        """A refused move may have been applied by a call whose reply was lost, or its job cancelled."""
+        """A refused move may have been applied by a call whose reply was lost, or its job cancelled or awaited."""
         wanted = {move.old.id: move for move in stale if move.new.status != ACTIVE}
         rows = self.store.get(list(wanted)) if wanted else {}
         applied = [wanted[job_id] for job_id, row in rows.items() if row.token == wanted[job_id].new.token]
 
-        def end_if_cancelled(row: Row, now: int) -> Move | None:
-            if not self._is_ours_but_cancelled(row):
+        def try_again(row: Row, now: int) -> Move | None:
+            move = wanted[row.id]
+            if not _is_same_claim(row, move.old):
                 return None
-            new = wanted[row.id].new
-            return self.app.retaining(moves.stopped(row, now, attempt=new.attempt, started_at=new.started_at))
+            if not read_notes(row.notes).cancel:
+                return moves.rebased(move, row)
+            return self.app.retaining(moves.stopped(row, now, attempt=move.new.attempt, started_at=move.new.started_at))
 
-        return applied + decide_and_settle(self.store, list(rows.values()), end_if_cancelled)
+        return applied + decide_and_settle(self.store, list(rows.values()), try_again).moves
 
-    def _is_ours_but_cancelled(self, row: Row) -> bool:
-        return row.status == ACTIVE and row.worker == self.worker and read_notes(row.notes).cancel
-
-    def _admit(self, rows: list[Row], stored: list[Move], quota: Quota | None) -> list[Ticket]:
-        if self._revision != self.app.revision:
-            self._revision, self._plain_plans = self.app.revision, {}
-        plans = self._plain_plans
-        tickets: list[Ticket] = []
-        for row in rows:
-            plan = plans.get((row.name, row.queue))
-            if plan is None or row.options or row.notes:
-                return tickets + self._admit_with_care(rows[len(tickets) :], stored, quota)
-            tickets.append(Ticket(row, plan))
-        return tickets
-
-    def _admit_with_care(self, rows: list[Row], stored: list[Move], quota: Quota | None) -> list[Ticket]:
-        now = self.store.clock.now()
-        tickets: dict[str, Ticket] = {}
-        strangers: list[Row] = []
+    def _admit(
+        self, rows: list[Row], tickets: list[Ticket], quota: Quota | None
+    ) -> tuple[dict[str, Ticket], list[Move]]:
+        """Fill `tickets`. Returns those that must ask first, and the moves to make."""
+        self._plans.renew()
+        plain_plans = self._plans.plain
+        asking: dict[str, Ticket] = {}
         requests: list[Move] = []
+        strangers: list[Row] = []
         for row in rows:
-            if row.name and row.name not in self.app.tasks:
+            plan = plain_plans.get((row.name, row.queue))
+            if plan is not None and not (row.options or row.notes):
+                tickets.append(Ticket(row, plan))
+            elif row.name and row.name not in self.app.tasks:
                 strangers.append(row)
-                continue
-            try:
-                plan = self._plan(row)
-                ticket = tickets[row.id] = Ticket(row, plan)
-                if (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
-                    requests.append(self.app.retaining(moves.handed_back(row, now, quota.delay_for(ticket))))
-                elif plan.key is not None or plan.once:
-                    requests.append(self._request(row, plan))
-            except StokerError as error:
-                requests.append(self.app.retaining(moves.failed_outright(row, error.with_traceback(None), now)))
-        self._set_aside(strangers, now)
-
-        granted = {}
-        for move in settle(self.store, requests):
-            if move.new.status == ACTIVE:
-                granted[move.old.id] = move.new
-            elif move.new.finished_at:
-                stored.append(move)
-        # One that went stale meanwhile is still ours in the store, and the next audit finds it.
-        for move in requests:
-            if move.old.id in granted:
-                tickets[move.old.id].row = granted[move.old.id]
             else:
-                tickets.pop(move.old.id, None)
-        return list(tickets.values())
+                ticket, move = self._look_over(row, quota)
+                if ticket is not None:
+                    tickets.append(ticket)
+                if move is not None:
+                    requests.append(move)
+                    if ticket is not None:
+                        asking[row.id] = ticket
+        if strangers:
+            self.lanes.set_aside(strangers, self.store.clock.now())
+        return asking, requests
 
-    def _plan(self, row: Row) -> Plan:
-        if not row.name:
-            raise InvalidArguments("The stored job cannot be read. Its raw bytes are kept as its arguments.")
-        is_plain = not (row.options or row.notes)
-        plan = (is_plain and self._plain_plans.get((row.name, row.queue))) or plan_for(self.app, row)
-        if is_plain and plan.key is None and not plan.once:
-            self._plain_plans[row.name, row.queue] = plan
-        return plan
+    def _look_over(self, row: Row, quota: Quota | None) -> tuple[Ticket | None, Move | None]:
+        notes, clock = read_notes(row.notes), self.store.clock
+        try:
+            ticket = Ticket(row, plan := self._plans.of(row, notes))
+            if notes.unread:  # it comes from a side lane, and goes back to the intake
+                self._intake_due = 0
+                return None, moves.handed_back(row, clock.estimate())
+            if (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
+                return None, self.app.retaining(moves.handed_back(row, clock.estimate(), quota.delay_for(ticket)))
+            return ticket, self._request(row, notes, plan) if plan.must_ask or notes.waits else None
+        except StokerError as error:
+            return None, self.app.retaining(moves.failed_outright(row, error.with_traceback(None), clock.estimate()))
 
-    def _request(self, row: Row, plan: Plan) -> Move:
+    def _request(self, row: Row, notes: Notes, plan: Plan) -> Move:
         """What must be durably stored before the job may start."""
-        notes = replace(read_notes(row.notes), once=plan.once)
-        if plan.key is None:
+        notes.once, wanted = plan.once, plan.limits
+        if plan.key is not None:
+            key = self.app.tasks[row.name].key_of(plan.key, row.payload)
+            wanted = (gates.Limit(gates.key_gate(row.queue, key), plan.key_concurrency), *wanted)
+        if not (wanted or notes.waits):
             return moves.annotated(row, notes)
-        # A job keeps the key that it first had, since others may be parked behind it there.
-        if not notes.permit:
-            notes.permit = permits.record_for(row.queue, self.app.tasks[row.name].key_of(plan.key, row.payload))
-        return permits.Request(row, moves.annotated(row, notes).new, permit=notes.permit, limit=plan.key_concurrency)
+        leeway = round((_LEAST_LEEWAY + self._settling_takes) * SECOND)
+        return gates.Request(row, row, notes=notes, limits=wanted, least_leeway=leeway)
 
-    def _set_aside(self, rows: list[Row], now: int) -> None:
-        groups: dict[str, list[Move]] = {}
-        for row in rows:
-            move = moves.handed_back(row, now, lane=records.side_lane(row.name))
-            groups.setdefault(records.aside_record(row.queue, row.name), []).append(move)
-            if row.name not in self._strangers and len(self._strangers) < 1000:
-                self._strangers.add(row.name)
-                self.app.logger.warning(f"There is no task {row.name!r} here. Its jobs wait for a worker that has it.")
-        if groups:
-            mark = secrets.token_bytes(8)
-            self.store.change([Step(writes=[Write(record, mark)], moves=group) for record, group in groups.items()])
+    def _take_in(self, turnover: Turnover) -> None:
+        """Admit the jobs that could not be given their place when they were enqueued."""
+        rows = admission.intake(self.store, self.lanes.queues)
+        self._intake_due = 0 if len(rows) == admission.INTAKE_BATCH else time.monotonic() + _INTAKE_EVERY
+        if not rows:
+            return
+        now, tasks = self.store.clock.now(), self.app.tasks
+        noted = [(row, read_notes(row.notes)) for row in rows]
+        self.lanes.set_aside([row for row, notes in noted if notes.unread and row.name not in tasks], now)
+        wanted = [self._admission(row, notes, now) for row, notes in noted if not notes.unread or row.name in tasks]
+        turnover.stored += [move for move in settle(self.store, wanted).moves if move.new.finished_at]
+        turnover.has_more = True
 
-    def audit(self, tokens: Mapping[str, int], settling: set[str]) -> tuple[dict[str, Row | None], list[Move]]:
+    def _admission(self, row: Row, notes: Notes, now: int) -> Move:
+        try:
+            if notes.unread:
+                notes.unread, key = False, self._plans.of(row, notes).key
+                self.app.tasks[row.name].tie(notes, self.app.policy(row.name, row.queue), key, row.payload)
+        except StokerError as error:
+            return moves.turned_away(row, FAILED, error.with_traceback(None), now)
+        return Admission(row, row, notes=notes)
+
+    def audit(self, ours: Mapping[str, Row], settling: set[str]) -> tuple[dict[str, Row | None], list[Move]]:
         """Compare what we think we hold with the store, and give back what we did not know of.
 
-        Returns the jobs that have changed (the new row if cancelled, None if no longer ours), and the moves made.
+        Returns the jobs that have changed (the new row, or None if no longer ours), and the moves made.
         """
         held = self.store.held(self.worker)
-        changed = [job_id for job_id, token in tokens.items() if held.get(job_id) != token]
-        strays = [job_id for job_id in held if job_id not in tokens and job_id not in settling]
+        changed = [job_id for job_id, row in ours.items() if held.get(job_id) != row.token]
+        strays = [job_id for job_id in held if job_id not in ours and job_id not in settling]
         rows = self.store.get(changed + strays) if changed or strays else {}
 
         def give_back(row: Row, now: int) -> Move | None:
@@ -245,10 +209,23 @@ class Desk:
                 return None
             return self.app.retaining(moves.interrupted(row, now, "Its worker lost touch with the store"))
 
-        made = decide_and_settle(self.store, [rows[job_id] for job_id in strays if job_id in rows], give_back)
-        cancelled = {job_id: row for job_id, row in rows.items() if self._is_ours_but_cancelled(row)}
-        return {job_id: cancelled.get(job_id) for job_id in changed}, made
+        made = decide_and_settle(self.store, [rows[job_id] for job_id in strays if job_id in rows], give_back).moves
+        kept = {job_id: rows[job_id] for job_id in changed if _is_same_claim(rows.get(job_id), ours[job_id])}
+        return {job_id: kept.get(job_id) for job_id in changed}, made
 
-    def is_any_active(self) -> bool:
-        """Whether some worker holds a job that we could run."""
-        return bool(self.store.tally(Filter(self.queues, [ACTIVE], list(self.app.tasks)), []))
+    def is_any_pending(self, next_due: int) -> bool:
+        """Whether a job that we could run is with some worker, or waits only for a rate."""
+        app, queues = self.app, self.lanes.queues
+        if self.store.tally(Filter(queues, [ACTIVE], list(app.tasks)), []):
+            return True
+        rates = [gates.gate_of("task", name, "rate") for name, task in app.tasks.items() if task.options.get("rate")]
+        rates += [gates.gate_of("queue", name, "rate") for name in queues]
+        return bool(next_due) and any(gate.pilot for gate in limits.read_gates(self.store, rates).values())
+
+
+def _is_same_claim(row: Row | None, claimed: Row) -> bool:
+    return (
+        row is not None
+        and row.status == ACTIVE
+        and (row.worker, row.started_at) == (claimed.worker, claimed.started_at)
+    )

@@ -8,9 +8,9 @@ from itertools import groupby
 from stoker.errors import Unsupported
 from stoker.worker.config import WorkerConfig
 from stoker.worker.crew import Crew
-from stoker.worker.desk import Plan, Ticket
 from stoker.worker.ledger import Ledger
 from stoker.worker.pace import Pace
+from stoker.worker.plans import Plan, Ticket
 from stoker.worker.stations import Station
 
 # A job with a slot waiting for it is still not started later than this after its claim, which bounds
@@ -54,7 +54,8 @@ class Dispatcher:
         for ticket in repeats:
             self._ledger.release(ticket, None)
         for ticket in tickets:
-            ticket.start_by = start_by
+            if ticket.start_by > start_by:  # a rate may allow it less
+                ticket.start_by = start_by
             held[ticket.row.id] = ticket
         self._backlog += tickets
         self.dispatch()

@@ -12,18 +12,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from stoker.engine import moves
+from stoker.engine import flows, moves
+from stoker.engine.formats import read_notes
 from stoker.engine.retention import prune
+from stoker.errors import Unsupported
 from stoker.events import event_of
 from stoker.job import Job, UnstoredJob
 from stoker.loops import new_loop, outside_any_loop
-from stoker.producer import Prepared, rows_for
+from stoker.prepared import Prepared, rows_for
 from stoker.running import Run, current_run
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, FINISHED, LIVE, WAITING, Filter, Move, Row
 from stoker.worker.config import WorkerConfig
-from stoker.worker.desk import Desk, Plan, plan_for
+from stoker.worker.desk import Desk
 from stoker.worker.execution import aperform, judge, merged_context, perform, timed_out
+from stoker.worker.plans import Plan, plan_for
 from stoker.worker.upkeep import Presence
 
 if TYPE_CHECKING:
@@ -142,6 +145,8 @@ class InlineHost:
 
 
 def apply(app: App, job: Prepared[T], loop: asyncio.AbstractEventLoop | None = None) -> Job[T]:
+    if job.envelope.after:
+        raise Unsupported("apply() runs one job with no store, so it cannot wait for others. Enqueue, and use drain().")
     host = InlineHost(app, loop)
     (row,) = rows_for([job], host.now(), host.now())
     with host.open():
@@ -169,7 +174,8 @@ class Drain(InlineHost):
         return self.app.store.clock.now()
 
     def is_cancelled(self, run: Run) -> bool:
-        return self.app.store.held(self._desk.worker).get(run.row.id) != run.row.token
+        row = self.app.store.get([run.row.id]).get(run.row.id)
+        return row is None or row.worker != self._desk.worker or read_notes(row.notes).cancel
 
     def note_progress(self, run: Run) -> None:
         self._desk.exchange([Move(run.row, run.row)], 0)
@@ -179,6 +185,7 @@ class Drain(InlineHost):
         to_go = round(advance * SECOND)
         try:
             with self.open():
+                self._desk.catch_up()
                 while True:
                     ran, next_due = self._run_all_due()
                     runs += ran
@@ -190,8 +197,10 @@ class Drain(InlineHost):
         finally:
             self._desk.audit({}, set())  # gives back a job that Ctrl-C interrupted
             self._presence.leave()
-        for queue in self._desk.queues:
+        for queue in self._desk.lanes.queues:
             sum(prune(self.app.store, queue, self.app.policy("", queue)))
+        while flows.tidy(self.app.store):
+            pass
         return runs
 
     def _run_all_due(self) -> tuple[int, int]:
@@ -205,7 +214,7 @@ class Drain(InlineHost):
             # An outcome is stored on its own, because its listeners may enqueue what should run next.
             turnover = self._desk.exchange(outcomes, 0 if outcomes else 1)
             self.announce(turnover.stored)
-            if outcomes or turnover.claimed or 0 < turnover.next_due <= self.now():
+            if outcomes or turnover.claimed or turnover.has_more or 0 < turnover.next_due <= self.now():
                 outcomes = [self.app.retaining(self.run_job(t.row, t.plan)) for t in turnover.tickets]
                 runs, has_looked = runs + len(outcomes), False
             elif has_looked:
@@ -217,5 +226,5 @@ class Drain(InlineHost):
     def _look_for_queues(self) -> None:
         if self._serves_all:
             stored = [tally.group[0] for tally in self.app.store.tally(Filter(statuses=LIVE), ["queue"])]
-            self._desk.queues = list(dict.fromkeys([*self._desk.queues, *stored]))
-        self._desk.find_lanes()
+            self._desk.lanes.queues = list(dict.fromkeys([*self._desk.lanes.queues, *stored]))
+        self._desk.catch_up()

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from stoker.engine import moves
 from stoker.engine.formats import read_notes
-from stoker.errors import ProcessDied
+from stoker.errors import ProcessDied, Unsupported
 from stoker.logs import quoted, wants_info
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, Move
+from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, FAILED, Move
 from stoker.worker import protocol
-from stoker.worker.desk import Ticket
 from stoker.worker.execution import judge, timed_out
+from stoker.worker.plans import Ticket
 
 if TYPE_CHECKING:
     from stoker.app import App
@@ -63,18 +63,16 @@ class Ledger:
                 continue
             row = ticket.row
             began, ended = epoch + int(outcome.began * SECOND), epoch + int(outcome.ended * SECOND)
-            if outcome.kind != protocol.DONE or row.notes:
+            if outcome.kind != protocol.DONE:
                 self.release(ticket, self._move_for(ticket, outcome, began, ended, isolated))
                 continue
             move = pending[row.id] = moves.completed(row, outcome.result, began, ended, token)
-            move.drop = ticket.plan.drop_completed
+            move.drop = ticket.plan.drop_completed if move.new.status == COMPLETED else self._app.retaining(move).drop
             del tickets[row.id]
         self._on_change()
 
     def _move_for(self, ticket: Ticket, outcome: protocol.Outcome, began: int, ended: int, isolated: bool) -> Move:
         row = ticket.row
-        if outcome.kind == protocol.DONE:
-            return moves.completed(row, outcome.result, began, ended, moves.fresh_token())
         if outcome.verdict is not None:
             return moves.judged(row, outcome.verdict, began, ended)
         if outcome.kind == protocol.SKIPPED:
@@ -96,7 +94,7 @@ class Ledger:
         if ticket.is_released:
             return
         verdict = judge(self._app, ticket.row, error)
-        if ticket.plan.once and isinstance(error, ProcessDied):
+        if isinstance(error, Unsupported) or (ticket.plan.once and isinstance(error, ProcessDied)):
             verdict.retry_in = None
         started_at = self.store_time(began) if began > 0 else ticket.row.started_at
         self.release(ticket, moves.judged(ticket.row, verdict, started_at, self._clock.estimate(), crashed=True))
@@ -104,7 +102,7 @@ class Ledger:
 
 def log_stored(app: App, stored: Sequence[Move]) -> None:
     logger = app.logger
-    for move in stored if wants_info(logger) else [move for move in stored if move.new.notes != move.old.notes]:
+    for move in stored if wants_info(logger) else [move for move in stored if move.new.status != COMPLETED]:
         row = move.new
         job = f"{row.name} {row.id}"
         errors = read_notes(row.notes).errors[-1:] if row.notes != move.old.notes else []
@@ -113,7 +111,8 @@ def log_stored(app: App, stored: Sequence[Move]) -> None:
         elif row.status == CANCELLED:
             logger.info(f"{job} was cancelled")
         elif row.status == FAILED and errors:
-            logger.error(f"{job} failed for good on attempt {row.attempt}:{quoted(errors[0].traceback)}")
+            when = f"for good on attempt {row.attempt}" if move.old.status == ACTIVE else "without running"
+            logger.error(f"{job} failed {when}:{quoted(errors[0].traceback)}")
         elif errors and errors != read_notes(move.old.notes).errors[-1:]:
             wait = max(row.run_at / SECOND - errors[0].at.timestamp(), 0)
             logger.warning(

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stoker.worker.desk import Ticket
+    from stoker.worker.plans import Ticket
 
 _WARY_DELAYS = 0.1, 2.0
 

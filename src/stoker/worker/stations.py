@@ -12,7 +12,7 @@ from typing import Protocol
 
 from stoker.threads import on_thread
 from stoker.worker import protocol
-from stoker.worker.desk import Ticket
+from stoker.worker.plans import Ticket
 from stoker.worker.protocol import Board
 
 _LAST_WORDS = 0.1

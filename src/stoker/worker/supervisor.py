@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
+from stoker.engine.formats import read_notes
 from stoker.errors import StokerError, Unsupported
 from stoker.events import event_of
 from stoker.stores.clock import SECOND
@@ -19,10 +20,11 @@ from stoker.twins import in_thread
 from stoker.worker import protocol
 from stoker.worker.config import WorkerConfig
 from stoker.worker.crew import Crew
-from stoker.worker.desk import Desk, plan_for
+from stoker.worker.desk import Desk
 from stoker.worker.dispatcher import CANNOT_ISOLATE, Dispatcher
 from stoker.worker.ledger import Ledger, log_stored
 from stoker.worker.pace import Pace
+from stoker.worker.plans import plan_for
 from stoker.worker.protocol import Board
 from stoker.worker.quota import Quota
 from stoker.worker.upkeep import Contact, Upkeep
@@ -53,6 +55,7 @@ class Supervisor:
         self._may_have_work = True
         self._is_exchanging = self._seemed_done = False
         self._claimed_at = self._audited_at = 0.0
+        self._next_due = 0
         self._due_timer: asyncio.TimerHandle | None = None
 
         self.desk = Desk(app, config.queues)
@@ -111,7 +114,7 @@ class Supervisor:
         on_ready()
         upkeep = self._upkeep
         beating = self._spawn(upkeep.keep_beating())
-        for duty in (self._keep_exchanging, upkeep.keep_rescuing, upkeep.keep_up_to_date, upkeep.keep_tidying):
+        for duty in (self._keep_exchanging, *upkeep.duties):
             self._spawn(duty())
         start_thread("watch", self._listen)
         await self._stopping.wait()
@@ -133,6 +136,8 @@ class Supervisor:
         isolated = [row.name for row in served if plan_for(app, row).isolated]
         if isolated and not self._can_isolate:
             raise Unsupported(CANNOT_ISOLATE.format(task=isolated[0]))
+        if not app.tasks:
+            app.logger.warning("The app has no tasks. Import the modules that declare them where the app is made.")
         if runner is not None:
             self.crew.adopt(*runner)
         self.crew.staff()
@@ -140,9 +145,9 @@ class Supervisor:
         self._spawn(self._keep_ticking())
         for warning in await in_thread(app.store.open):
             app.logger.warning(warning)
-        await in_thread(self.desk.find_lanes)
+        await in_thread(self.desk.catch_up)
         await self.crew.started
-        await self._upkeep.beat()
+        await self._upkeep.begin()
 
     async def _wind_down(self) -> bool:
         crew, ledger, logger = self.crew, self._ledger, self._app.logger
@@ -244,9 +249,9 @@ class Supervisor:
         ledger = self._ledger
         if time.monotonic() - self._audited_at < (_AUDIT_WHILE_BUSY if ledger.tickets else _AUDIT_WHILE_IDLE):
             return
-        tokens = {job_id: ticket.row.token for job_id, ticket in ledger.tickets.items()}
+        ours = {job_id: ticket.row for job_id, ticket in ledger.tickets.items()}
         settling = {job_id for job_id, move in ledger.pending.items() if move.old is not move.new}
-        changed, stored = await in_thread(self.desk.audit, tokens, settling)
+        changed, stored = await in_thread(self.desk.audit, ours, settling)
         self._audited_at = time.monotonic()
         tickets = [ledger.tickets[job_id] for job_id in changed if job_id in ledger.tickets]
         for ticket in tickets:
@@ -255,9 +260,9 @@ class Supervisor:
             else:
                 self._app.logger.warning(f"{ticket.row.name} {ticket.row.id} was deleted or taken from this worker.")
                 ledger.release(ticket, None)
-        if tickets:
-            self._dispatcher.take_back(tickets)
-            self.crew.halt(tickets)
+        if halted := [ticket for ticket in tickets if ticket.is_released or read_notes(ticket.row.notes).cancel]:
+            self._dispatcher.take_back(halted)
+            self.crew.halt(halted)
         if stored:
             self._on_news(stored)
 
@@ -287,7 +292,7 @@ class Supervisor:
         if self._quota.was_exceeded:
             self._pace.note_lapse()
         self._announce(turnover.stored)
-        if turnover.is_full or len(tickets) < turnover.claimed:
+        if turnover.has_more or len(tickets) < turnover.claimed:
             self._on_hint()
         elif limit:
             self._is_hungry.set()
@@ -297,6 +302,7 @@ class Supervisor:
     def _wake_at(self, due: int) -> None:
         if self._due_timer is not None:
             self._due_timer.cancel()
+        self._next_due = due
         wait = (due - self._app.store.clock.estimate()) / SECOND
         if due and wait <= 0:
             self._on_hint()
@@ -316,7 +322,7 @@ class Supervisor:
         # The last active job may make more work as it ends, so one more claim must come back empty.
         if self._seemed_done:
             self.stop()
-        elif not await in_thread(self.desk.is_any_active):
+        elif not await in_thread(self.desk.is_any_pending, self._next_due):
             self._seemed_done = True
-            await in_thread(self.desk.find_lanes)
+            await in_thread(self.desk.catch_up)
             self._on_hint()

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from stoker.checks import as_datetime
-from stoker.engine import moves
+from stoker.engine import flows, moves
+from stoker.engine.formats import LEASE_HOLDER
 from stoker.engine.records import RunningInfo, WorkerInfo
 from stoker.engine.retention import prune
 from stoker.engine.settle import decide_and_settle
@@ -48,11 +49,14 @@ class Presence:
         now = desk.store.clock.now()
         self._started_at = self._started_at or now
         info = WorkerInfo(
-            desk.worker, socket.gethostname(), os.getpid(), desk.queues, config.processes, config.concurrency,
+            desk.worker, socket.gethostname(), os.getpid(), desk.lanes.queues, config.processes, config.concurrency,
             as_datetime(self._started_at), as_datetime(now), stopping, running,
         )  # fmt: skip
         with self._lock:
-            return [] if self._has_left else desk.store.heartbeat(desk.worker, msgspec.json.encode(info), config.lease)
+            if self._has_left:
+                return []
+            absent = desk.store.heartbeat(desk.worker, msgspec.json.encode(info), config.lease)
+        return [worker for worker in absent if not worker.startswith(LEASE_HOLDER)]
 
     def leave(self) -> None:
         with self._lock:
@@ -104,8 +108,13 @@ class Upkeep:
         self._running, self._on_news = running, on_news
         self._in_touch_since = self._beat_at = 0.0
         self._dead: asyncio.Queue[list[str]] = asyncio.Queue(1)
+        self.duties = [self._keep_rescuing, self._keep_up_to_date, self._keep_tidying]
 
-    async def beat(self) -> None:
+    async def begin(self) -> None:
+        """What must be done before the first claim."""
+        await self._beat()
+
+    async def _beat(self) -> None:
         sent_at = time.monotonic()
         absent = await in_thread(self.presence.beat, self._running(), stopping=self.is_stopping)
         now = time.monotonic()
@@ -123,13 +132,13 @@ class Upkeep:
         while True:
             await asyncio.sleep(min(self._lease / 8, 1))
             try:
-                await self.beat()
+                await self._beat()
                 self._contact.worked("A heartbeat")
             except StokerError as error:
                 self._beat_at = 0
                 self._contact.failed("A heartbeat", error)
 
-    async def keep_rescuing(self) -> None:
+    async def _keep_rescuing(self) -> None:
         while True:
             for worker in await self._dead.get():
                 if rescued := await self._try("A rescue", partial(self._rescue, worker)):
@@ -149,29 +158,31 @@ class Upkeep:
         ids = sorted(held)
         while ids and not store.read([WORKER_RECORDS + worker]):
             batch, ids = ids[:500], ids[500:]
-            rescued += decide_and_settle(store, list(store.get(batch).values()), take_back)
+            rescued += decide_and_settle(store, list(store.get(batch).values()), take_back).moves
         return rescued
 
-    async def keep_up_to_date(self) -> None:
+    async def _keep_up_to_date(self) -> None:
         while True:
             await asyncio.sleep(1)
             # Left to a heartbeat, this could wait on a silent connection for longer than the lease.
             await self._try("Reading the store's clock", self._desk.store.clock.renew_early)
-            if await self._try("Looking for jobs set aside", self._desk.find_lanes):
+            if await self._try("Looking for changes", self._desk.catch_up):
                 self._on_news([])
 
-    async def keep_tidying(self) -> None:
+    async def _keep_tidying(self) -> None:
         while True:
             await self.tidy()
-            await asyncio.sleep(max(_RETENTION_EVERY, len(self._desk.queues) / 10))
+            await asyncio.sleep(max(_RETENTION_EVERY, len(self._desk.lanes.queues) / 10))
 
     async def tidy(self) -> None:
         app = self._desk.app
-        for queue in self._desk.queues:
+        for queue in self._desk.lanes.queues:
             batches = prune(app.store, queue, app.policy("", queue))
             while await self._try("Retention", partial(next, batches, 0)):
                 pass
-        await self._try("Retention", self._desk.forget_empty_lanes)
+        while await self._try("Retention", partial(flows.tidy, app.store)):
+            pass
+        await self._try("Retention", self._desk.lanes.forget_empty)
 
     async def _try(self, activity: str, call: Callable[[], T]) -> T | None:
         try:

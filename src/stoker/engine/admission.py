@@ -1,0 +1,106 @@
+"""Where a new or retried job stands, given its parents and its line.
+
+Only a worker gives out numbers in a line. It reads them from the intake lane, where the store has put
+the jobs in the order in which they were enqueued, whoever sent them and through whichever connection.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from itertools import chain, islice
+
+from stoker.engine import flows, lines, moves, uniques
+from stoker.engine.draft import Draft
+from stoker.engine.formats import Notes, read_notes
+from stoker.errors import DependencyFailed, KeyTaken, NotFound, StokerError
+from stoker.stores.contract import Store
+from stoker.stores.rows import CANCELLED, DELAYED, FAILED, INTAKE_LANE, WAITING, Filter, Move, Order, Position, Row
+
+INTAKE_BATCH = 1_000
+
+
+class Admission(Move, kw_only=True):
+    """Takes a job out of the intake lane, with the notes that its task's declaration calls for."""
+
+    notes: Notes
+
+
+def _place(draft: Draft, job_id: str, notes: Notes, *, joins_line: bool) -> Move:
+    row = draft.rows([job_id])[job_id]
+    notes.is_awaited = read_notes(row.notes).is_awaited  # it may have come to be in this very draft
+    lane = INTAKE_LANE if notes.unread or notes.line else moves.home_lane(row)
+    if notes.has_parents and (inputs := flows.link(draft, row)).done < inputs.total:
+        if inputs.failed:  # a row cannot be added as failed
+            return moves.placed(row, notes, INTAKE_LANE, draft.now)
+        return moves.placed(row, notes, lane, draft.now, flows.INPUTS + row.id)
+    if notes.line and joins_line:
+        return moves.placed(row, notes, moves.home_lane(row), draft.now, lines.join(draft, notes))
+    return moves.placed(row, notes, lane, draft.now)
+
+
+def no_such_parent(job_id: str) -> NotFound:
+    return NotFound(f"There is no job {job_id} to wait for: it was deleted, pruned or never committed.")
+
+
+def add(draft: Draft, rows: Sequence[Row], dependants: Sequence[Row]) -> list[Row]:
+    """Add rows that hold their unique keys. Returns the dependants that are doomed, which are left in the intake."""
+    for row in rows:
+        draft.add(row)
+    draft.assume_absent([flows.INPUTS + row.id for row in dependants])
+    if missing := flows.load(draft, dependants):
+        raise no_such_parent(missing[0])
+    for row in dependants:
+        draft.move(_place(draft, row.id, read_notes(row.notes), joins_line=False))
+    return [row for row in dependants if flows.inputs_of(draft, row.id).failed]
+
+
+def admit(draft: Draft, admissions: Sequence[Admission]) -> list[Move]:
+    """Returns the endings of those that are turned away."""
+    draft.know([each.old for each in admissions])
+    draft.load([record for each in admissions for record in (each.notes.unique, each.notes.line) if record])
+    flows.load(draft, [each.old for each in admissions if each.notes.has_parents])
+    endings: list[tuple[str, int, StokerError]] = []
+    for each in admissions:
+        job_id, notes = each.old.id, each.notes.for_life()
+        if holder := uniques.holder_besides(draft, each.old, notes):
+            endings.append((job_id, CANCELLED, KeyTaken(f"It is a duplicate of job {holder}.")))
+            continue
+        draft.move(_place(draft, job_id, notes, joins_line=True))
+        if notes.has_parents and (failure := flows.failure_among(draft, each.old)):
+            endings.append((job_id, FAILED, failure))
+    rows = draft.rows([job_id for job_id, *_ in endings])
+    return [
+        moves.turned_away(rows[job_id], status, error, draft.now, doomed=status == FAILED)
+        for job_id, status, error in endings
+    ]
+
+
+def readmit(draft: Draft, move: Move, notes: Notes) -> StokerError | None:
+    """Put a finished job back as a move asks, or say why not."""
+    row = move.old
+    if notes.has_parents:
+        if missing := flows.load(draft, [row]):
+            return no_such_parent(missing[0])
+        if failure := flows.failure_among(draft, row):
+            return DependencyFailed(f"Job {row.id} ({row.name}) cannot be retried. {failure}")
+    if holder := uniques.holder_besides(draft, row, notes):
+        return KeyTaken(f"Job {row.id} ({row.name}) cannot be retried: job {holder} has its unique key by now.")
+    draft.move(move)
+    draft.move(_place(draft, row.id, notes.for_life(), joins_line=False))
+    return None
+
+
+def intake(store: Store, queues: Sequence[str]) -> list[Row]:
+    """The first jobs in these queues' intake lanes, in the order enqueued."""
+    where, order = Filter(queues, [WAITING, DELAYED], lane=INTAKE_LANE), Order("place")
+    oldest: list[Row] = []
+    after: Position | None = None
+    while True:
+        rows = list(islice(chain.from_iterable(store.find(where, order, after, INTAKE_BATCH)), INTAKE_BATCH))
+        oldest = heapq.nsmallest(INTAKE_BATCH, oldest + rows, key=lambda row: (row.seq, row.id))
+        if len(rows) < INTAKE_BATCH:
+            return oldest
+        # The index goes by priority first, so older jobs may stand under a lower one.
+        priority, seq, job_id = order.position(rows[-1])
+        after = (priority, 2**48 - 1 if rows[0].priority == rows[-1].priority else seq, job_id)

@@ -1,0 +1,83 @@
+"""Which lanes a worker claims from, and setting aside the jobs whose tasks it does not know."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stoker.engine import moves, records
+from stoker.engine.formats import message_name, read_notes
+from stoker.engine.settle import settle
+from stoker.stores.rows import DELAYED, MESSAGE_LANE, WAITING, Filter, Move, Row, Step, Want, Write
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+
+class Lanes:
+    def __init__(self, app: App, queues: Sequence[str]) -> None:
+        self.queues = list(queues)
+        self._app, self._store = app, app.store
+        self._wants = self._own()
+        self._turn = 0
+        self._strangers: set[str] = set()
+
+    def _own(self) -> list[Want]:
+        subscribed = [queue for queue in self.queues if message_name(queue) in self._app.tasks]
+        lanes = [Want(queue, unless=records.pause_record(queue)) for queue in self.queues]
+        return lanes + [Want(queue, MESSAGE_LANE, records.pause_record(queue)) for queue in subscribed]
+
+    def in_turn(self) -> list[Want]:
+        return self._wants[self._turn :] + self._wants[: self._turn]
+
+    def note_claim(self, wants: list[Want], last: Row) -> None:
+        """Queues take turns: each claim starts after the lane where the last one ended."""
+        if len(wants) > 1:
+            lanes = [(want.queue, want.lane) for want in wants]
+            self._turn = (self._turn + lanes.index((last.queue, last.lane)) + 1) % len(wants)
+
+    def claim_paced(self, worker: str, room: int, next_due: int) -> tuple[list[Row], int]:
+        """The messages whose subscribers' ticks have come; and `next_due`, or the next tick if that is sooner."""
+        return [], next_due
+
+    def _known_side_lanes(self) -> dict[Want, Step]:
+        """Our queues' side lanes for tasks that we know, each with the step that forgets it."""
+        lanes = {}
+        for record, value in self._store.scan(records.SET_ASIDE).items():
+            queue, task = records.queue_and_task(record)
+            if queue in self.queues and task in self._app.tasks:
+                want = Want(queue, records.side_lane(task), records.pause_record(queue))
+                lanes[want] = Step(expect={record: value}, writes=[Write(record, None)])
+        return lanes
+
+    def find(self) -> bool:
+        """Look for jobs that others have set aside, and say whether there may be some. Safe from any thread."""
+        side_lanes = list(self._known_side_lanes())
+        self._wants = side_lanes + self._own()
+        return bool(side_lanes)
+
+    def forget_empty(self) -> None:
+        """Safe from any thread. Setting a job aside rewrites the record, which defeats our step."""
+        if lanes := self._known_side_lanes():
+            unfinished = Filter(queues=[want.queue for want in lanes], statuses=[WAITING, DELAYED])
+            in_use = {tally.group for tally in self._store.tally(unfinished, ["queue", "lane"])}
+            self._store.change([step for want, step in lanes.items() if (want.queue, want.lane) not in in_use])
+
+    def set_aside(self, rows: Sequence[Row], now: int) -> None:
+        groups: dict[str, list[Move]] = {}
+        at_gates = []
+        for row in rows:
+            if row.name not in self._strangers and len(self._strangers) < 1000:
+                self._strangers.add(row.name)
+                self._app.logger.warning(f"There is no task {row.name!r} here. Its jobs wait for a worker that has it.")
+            notes = read_notes(row.notes)
+            if notes.holds or notes.waits:  # it gives up its place there first, and comes round again
+                at_gates.append(moves.handed_back(row, now))
+            else:
+                move = moves.set_aside(row, records.side_lane(row.name), now)
+                groups.setdefault(records.aside_record(row.queue, row.name), []).append(move)
+        settle(self._store, at_gates)
+        if groups:
+            mark = secrets.token_bytes(8)
+            self._store.change([Step(writes=[Write(record, mark)], moves=group) for record, group in groups.items()])
