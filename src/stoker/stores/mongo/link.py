@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -62,8 +63,9 @@ def app_name(settings: Settings) -> str:
 
 def close_soon(client: pymongo.MongoClient[Document]) -> None:
     """Closing says goodbye to the server, which may be silent."""
-    with suppress(RuntimeError):  # the interpreter is ending
-        threading.Thread(target=client.close, name="stoker-mongo-close", daemon=True).start()
+    if not sys.is_finalizing():
+        with suppress(RuntimeError):  # too late to start a thread
+            threading.Thread(target=client.close, name="stoker-mongo-close", daemon=True).start()
 
 
 def reason_of(error: Exception) -> str:
@@ -111,10 +113,6 @@ class Shared:
             self._users, self._is_retired = self._users - 1, True
             if not self._users:
                 close_soon(self.client)
-
-    def __del__(self) -> None:
-        if getattr(self, "_users", 0) and self._process == os.getpid():
-            close_soon(self.client)
 
 
 class Link:

@@ -1,4 +1,4 @@
-"""MongoDB 5 or later: a replica set, where changes are transactions, or a standalone server, where they are intents."""
+"""MongoDB. On a replica set changes are transactions, and on a standalone server they are intents."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -29,6 +30,7 @@ from stoker.stores.mongo.watch import THROTTLE, MongoWatch, new_bell
 from stoker.stores.pool import Pool, Seat
 from stoker.stores.rows import (
     ACTIVE,
+    DELAYED,
     WORKER_RECORDS,
     Claim,
     Exchanged,
@@ -49,6 +51,7 @@ T = TypeVar("T")
 
 _OLDEST_WIRE_VERSION = 13  # MongoDB 5.0
 _SWEEP_EVERY = 60.0
+_WORTH_A_THREAD = 50
 _MILLISECONDS: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_MS)
 
 
@@ -160,6 +163,19 @@ class MongoStore(Store):
         return self._call(in_transaction, repeat=False)
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
+        if claim is None or len(moves) < _WORTH_A_THREAD or any(map(_may_affect_claims, moves)):
+            return self._exchange(moves, claim)
+        # The server gives a connection one core, and these two halves cost it about the same.
+        with ThreadPoolExecutor(1, "stoker-mongo-moves") as thread:
+            try:
+                moving = thread.submit(self._exchange, moves, None)
+            except RuntimeError:  # the interpreter is ending, and starts no more threads
+                return self._exchange(moves, claim)
+            exchanged = self._exchange((), claim)
+        exchanged.stale = moving.result().stale
+        return exchanged
+
+    def _exchange(self, moves: Sequence[Move], claim: Claim | None) -> Exchanged:
         now = self.clock.now()
 
         def exchange(link: Link) -> Exchanged:
@@ -178,7 +194,8 @@ class MongoStore(Store):
         if link.shared.has_transactions and time.monotonic() - self._rang_at >= THROTTLE:
             self._rang_at = time.monotonic()
             with suppress(PyMongoError), pymongo.timeout(0.5):
-                link.bells.with_options(write_concern=pymongo.WriteConcern(0)).insert_one(new_bell())
+                # A change stream shows it only once it is journaled, which could otherwise take 100 ms.
+                link.bells.with_options(write_concern=pymongo.WriteConcern(1, j=True)).insert_one(new_bell())
 
     def watch(self, queues: Sequence[str]) -> Watch:
         return MongoWatch(self.settings)
@@ -291,6 +308,10 @@ class MongoStore(Store):
         while self._home is None:
             self._call(lambda link: None)  # connecting finds it
         return self._home
+
+
+def _may_affect_claims(move: Move) -> bool:
+    return move.old.status <= DELAYED or move.new.status <= DELAYED
 
 
 def _values(records: list[Document], now: int) -> dict[str, bytes]:
