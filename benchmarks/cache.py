@@ -24,13 +24,15 @@ from benchmarks.stores import STORES
 from benchmarks.systems import System
 from stoker import App
 
-PEERS = System("cache", (), (), ("--editable", ".[redis,postgres]", "cashews", "diskcache"), "defaults")
+_FOR_SERVERS = (".[redis,postgres]", "trustme")
+PEERS = System("cache", (), (), ("--editable", *_FOR_SERVERS, "cashews", "diskcache"), "defaults")
 KEYS = 200
 SIZES = {"100 B": 1, "20 kB": 200}  # rows in a result
 # The store, the peer, whether the function is a coroutine, and how many call it at once.
 CASES = [
     ("memory", "cashews", True, 1),
     ("redis", "cashews", True, 1),
+    ("redis", "cashews", True, 4),
     ("redis", "cashews", True, 50),
     ("sqlite", "diskcache", False, 1),
 ]
