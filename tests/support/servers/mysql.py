@@ -11,7 +11,12 @@ from .binaries import MissingServer, find_binary
 from .server import Server
 
 # What does not wait for the disk. A killed server still keeps every commit; a power cut would not.
-_QUICK = {"innodb_flush_log_at_trx_commit": 2, "innodb_doublewrite": 0, "skip_log_bin": None}
+_QUICK = {
+    "innodb_flush_log_at_trx_commit": 2,
+    "innodb_doublewrite": 0,
+    "skip_log_bin": None,
+    "innodb_file_per_table": 0,
+}
 
 
 class Mysql(Server):
@@ -25,7 +30,7 @@ class Mysql(Server):
     database = "stoker"
 
     _program = "mysqld"
-    _usual: dict[str, object] = {"mysqlx": "OFF", "innodb_redo_log_capacity": "64M"}  # noqa: RUF012
+    _usual: dict[str, object] = {"mysqlx": "OFF"}  # noqa: RUF012
     # Without TLS, which clients would take up by themselves, so that a proxy can read the requests.
     _without_tls: dict[str, object] = {"tls_version": "", "auto_generate_certs": "OFF"}  # noqa: RUF012
     _quick: dict[str, object] = _QUICK | {"innodb_flush_method": "nosync", "performance_schema": "OFF"}
@@ -93,7 +98,7 @@ class Mysql(Server):
 
 class Mariadb(Mysql):
     _program = "mariadbd"
-    _usual = {"innodb_log_file_size": "64M"}  # noqa: RUF012
+    _usual = {}  # noqa: RUF012
     _without_tls = {"skip_ssl": None}  # noqa: RUF012
     _quick = _QUICK | {"innodb_flush_method": "fsync", "debug_no_sync": None}
 

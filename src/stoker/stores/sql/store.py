@@ -194,7 +194,7 @@ class SqlStore(Store, Generic[S]):
         if touched := expected | {write.key for step in steps for write in step.writes}:
             session.lock_records(sorted(touched))
         # Read after taking the locks: an earlier snapshot misses a change that just committed.
-        records = self._read(session, list(expected), now) if expected else {}
+        records = self.read_records(session, list(expected), now) if expected else {}
         tokens = self._lock_rows(session, [move.old for step in steps for move in step.moves])
         applied = [
             all(records.get(key) == value for key, value in step.expect.items())
@@ -253,9 +253,9 @@ class SqlStore(Store, Generic[S]):
 
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
         now = self.clock.now()
-        return self.reading(lambda session: self._read(session, list(keys), now))
+        return self.reading(lambda session: self.read_records(session, list(keys), now))
 
-    def _read(self, session: S, keys: list[str], now: int) -> dict[str, bytes]:
+    def read_records(self, session: S, keys: list[str], now: int) -> dict[str, bytes]:
         return dict(session.run(f"SELECT key, value FROM {{records}} WHERE key {self.among} AND {EXISTS}", keys, now))
 
     def scan(self, prefix: str) -> dict[str, bytes]:

@@ -192,7 +192,7 @@ class MysqlStore(SqlStore[MysqlSession]):
             session.later(session.write.delete(table, key, keys))
         return len(keys)
 
-    def _read(self, session: MysqlSession, keys: list[str], now: int) -> dict[str, bytes]:
+    def read_records(self, session: MysqlSession, keys: list[str], now: int) -> dict[str, bytes]:
         exists = f"WHERE expires_at NOT BETWEEN 1 AND {now}"
         return dict(
             session.select(session.write.select("`key`, value", "{records}", "key", keys, exists) if keys else ())
