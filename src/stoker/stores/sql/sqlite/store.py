@@ -26,7 +26,7 @@ from stoker.stores.sql.tables import with_names
 
 T = TypeVar("T")
 
-_WAL_LIMIT = 8 << 20
+_WAL_LIMIT = 4 << 20  # up to here the log grows, and a sync of a growing file takes twice as long
 _MEASURE_WAL_EVERY = 0.002  # a file whose times were asked for is dearer to write and sync
 _PRAGMAS = (
     "synchronous = FULL",
