@@ -48,6 +48,18 @@ def test_functions_run_without_asking_the_store_until_it_is_back(app, cache, pro
     wait_for(lambda: plain(1) and cache.hits)
 
 
+def test_coroutines_that_meet_the_outage_together_all_run(cache, proxy):
+    @cache.cached
+    async def load(number):
+        return number
+
+    async def main():
+        return await asyncio.gather(*map(load, range(1500)))
+
+    proxy.blackhole()
+    assert asyncio.run(main()) == list(range(1500))
+
+
 def test_a_store_that_goes_during_a_load_loses_no_result(cache, proxy):
     @cache.cached
     async def load():

@@ -43,6 +43,8 @@ class StoredShelf(Shelf):
         return self._unpacked(record, self._read([record]).get(record))
 
     def read_many(self, keys: Sequence[str]) -> list[Entry | None]:
+        if len(keys) == 1:
+            return [self.read(keys[0])]
         records = {key: layout.record_key(key) for key in keys}
         found = self._read(list(records.values()))
         entries = {key: self._unpacked(record, found.get(record)) for key, record in records.items()}
