@@ -31,6 +31,7 @@ QUICK = pymongo.WriteConcern(1)
 DUPLICATE_KEY = 11000
 
 _UNAUTHORIZED = 13
+_AUTHENTICATION_FAILED = 18
 _TOO_LARGE_FOR_CACHE = 388
 _PASSING = (50, 91, 189, 237, 262, 11600, 11601, 11602, 43, 175)  # a time limit, a shutdown or a killed operation
 _ITEMS_FIELD = {"insert": "documents", "update": "updates", "delete": "deletes"}
@@ -87,6 +88,8 @@ def translate(label: str, error: Exception) -> Exception:
         return ConfigError(f"{label}: {reason}.")
     if code == _UNAUTHORIZED:
         return ConfigError(f"{label}: {reason.partition(' to execute')[0]}. Stoker needs the role readWrite there.")
+    if code == _AUTHENTICATION_FAILED:
+        return StoreUnavailable(f"{label} refused the login. Check the user, the password and authSource.")
     if code == _TOO_LARGE_FOR_CACHE:
         return TooLarge(f"The batch does not fit in the cache of {label}, and nothing of it was stored. Split it.")
     return StoreUnavailable(f"{label} refused the call: {reason}.")

@@ -35,6 +35,7 @@ from stoker.stores.rows import (
 
 # A part with more rows than this is read along the index of ids; a smaller one is sorted.
 _FEW = 5000
+_FEW_SHELVES = 200
 _OMITTED = {"lane": "", "attempt": 0, "progress": 0, "started_at": 0}
 
 
@@ -110,7 +111,7 @@ def _page_of(link: Link, part: Part, order: Order, after: Position | None, limit
     terms = [part.indexed, part.rest]
     stages: list[Document] = []
     if order.field == "id":
-        is_large = link.jobs.count_documents(part.indexed, link.session, limit=_FEW, hint=SHELVES) == _FEW
+        is_large = _count_up_to(link, part.indexed, _FEW) == _FEW
         match = {"$and": terms if after is None else [*terms, {"_id": {later: after[0]}}]}
         hint = BY_ID if is_large else SHELVES
         return link.find(link.jobs, match, sort=[("_id", direction)], limit=limit, hint=hint, allow_disk_use=True)
@@ -153,18 +154,25 @@ def tally(link: Link, where: Filter, by: Sequence[GroupField], sums: Sequence[Su
 
 def _count(link: Link, part: Part, by: set[str], sums: Sequence[SumField]) -> list[tuple[Document, list[int]]]:
     in_shelf = ["queue", "lane"] if part.stored_as <= DELAYED else ["queue"] if part.stored_as > ACTIVE else []
-    # Grouping by the shelf reads the index alone.
-    by_shelf = bool(in_shelf) and by.issubset(in_shelf)
+    shelves = part.indexed["shelf"].get("$in", ())
+    if 0 < len(shelves) <= _FEW_SHELVES and by.issubset(in_shelf) and not (sums or part.rest):
+        # A bare count reads the index alone, and is many times faster than grouping.
+        counts = {shelf: _count_up_to(link, part.indexed | {"shelf": shelf}) for shelf in shelves}
+        return [
+            (dict(zip(in_shelf, shelf.split("\t", 2)[1:], strict=True)), [count])
+            for shelf, count in counts.items()
+            if count
+        ]
     totals = {f"sum_{number}": {"$sum": f"${field}"} for number, field in enumerate(sums)}
-    key = "$shelf" if by_shelf else {field: _field(field) for field in by}
+    key = {field: _field(field) for field in by}
     stages = [{"$match": part.indexed | part.rest}, {"$group": {"_id": key, "count": {"$sum": 1}, **totals}}]
-    return [
-        (
-            dict(zip(in_shelf, found["_id"].split("\t", 2)[1:], strict=True)) if by_shelf else found["_id"],
-            [found[name] for name in ("count", *totals)],
-        )
-        for found in link.aggregate(link.jobs, stages, hint=SHELVES, allowDiskUse=True)
-    ]
+    groups = link.aggregate(link.jobs, stages, hint=SHELVES, allowDiskUse=True)
+    return [(group["_id"], [group[name] for name in ("count", *totals)]) for group in groups]
+
+
+def _count_up_to(link: Link, match: Document, limit: int = 0) -> int:
+    """A limit of 0 is none."""
+    return int(link.command({"count": link.jobs.name, "query": match, "limit": limit, "hint": SHELVES})["n"])
 
 
 # Trimming.
@@ -175,8 +183,7 @@ def trim(link: Link, queue: str, status: int, before: int, keep: int, limit: int
     old = {**shelf, "rank": {"$lt": before}}
     if limit <= 0 or not link.find(link.jobs, old, projection=["_id"], limit=1, hint=SHELVES):
         return 0
-    # Counts no further than it must.
-    spare = link.command({"count": link.jobs.name, "query": shelf, "limit": keep + limit, "hint": SHELVES})["n"] - keep
+    spare = _count_up_to(link, shelf, keep + limit) - keep
     if spare <= 0:
         return 0
     oldest = link.find(link.jobs, old, projection=["_id"], sort=[("rank", 1), ("seq", 1)], limit=spare, hint=SHELVES)

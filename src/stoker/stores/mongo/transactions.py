@@ -77,7 +77,7 @@ class Transactions:
             {"$match": {"type": "idleSession", "appName": self._app_name}},
         ]
         with suppress(OperationFailure):  # some hosted plans allow neither command
-            idle = {}
+            idle: dict[tuple[object, ...], float] = {}
             for found in admin.aggregate(stages):
                 session, transaction = found["lsid"]["id"], found["transaction"]
                 state = (session, transaction["parameters"]["txnNumber"], transaction.get("timeActiveMicros"))
