@@ -6,7 +6,7 @@ waits for every row that a caller has yet to commit.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -230,17 +230,17 @@ class Statements:
         return self._upsert([Write(key, b"", 1) for key in keys], "expires_at = expires_at")
 
     def put_records(self, writes: Sequence[Write]) -> Iterator[str]:
-        return self._upsert(writes, "value = VALUES(value), expires_at = VALUES(expires_at)")
+        return self._upsert(writes, "value = {value}, expires_at = {expires_at}")
 
-    def put_absent_records(self, writes: Sequence[Write], now: int) -> Iterator[str]:
-        expired = f"expires_at BETWEEN 1 AND {now}"
-        changes = f"value = IF({expired}, VALUES(value), value), expires_at = IF({expired}, 0, expires_at)"
-        return self._upsert(writes, changes)
+    def create_records(self, records: Mapping[str, bytes]) -> Iterator[str]:
+        """Those that have no row. It reads nothing."""
+        for batch in batches({"key": list(records), "value": list(records.values())}, self.packet_limit):
+            yield f"INSERT IGNORE INTO {self._records} SELECT {batch.listed('key', 'value')}, 0 FROM {batch.table}"
 
     def _upsert(self, writes: Sequence[Write], changes: str) -> Iterator[str]:
         columns = Write.__struct_fields__
         for batch in batches(_columns(writes, columns), self.packet_limit):
             yield (
                 f"INSERT INTO {self._records} (`key`, value, expires_at) SELECT {batch.listed(*columns)} "
-                f"FROM {batch.table} ON DUPLICATE KEY UPDATE {changes}"
+                f"FROM {batch.table} ON DUPLICATE KEY UPDATE {changes.format_map(batch.values)}"
             )

@@ -100,8 +100,9 @@ class Within:
             except Exception as error:
                 if error_code(error) != _TABLE_NEWER_THAN_SNAPSHOT:
                     raise
-                # The store was set up during this transaction, which can write our tables but not read them.
-                for statement in write.put_absent_records([Write(key, wanted[key]) for key in keys], now):
+                # The store was set up during this transaction, which can insert but cannot read our tables.
+                await on_ours(_clear_expired, keys, now)
+                for statement in write.create_records({key: wanted[key] for key in keys}):
                     await run(statement)
                 written = await on_ours(_read_uncommitted, keys)
                 return taken | {key: value for key, value in written if value != wanted[key]}
@@ -144,9 +145,20 @@ def _prepare(session: MysqlSession, keys: list[str], now: int) -> dict[str, byte
     """Return the records that exist, and give each other key an expired row that can be locked without its gap."""
     while True:
         found = session.select(session.write.select("`key`, value, expires_at", "{records}", "key", keys))
-        if not (missing := sorted(set(keys) - {key for key, _, _ in found})):
+        if missing := sorted(set(keys) - {key for key, _, _ in found}):
+            # Inserting over an uncommitted row would wait, and it may be the caller's own.
+            missing = sorted(set(missing) - {key for key, _ in _read_uncommitted(session, missing)})
+        if not missing:
             return {key: value for key, value, expires_at in found if not 0 < expires_at <= now}
         session.ask(session.write.lock_records(missing))
+
+
+def _clear_expired(session: MysqlSession, keys: list[str], now: int) -> None:
+    session.begin()
+    ending = f"WHERE expires_at BETWEEN 1 AND {now} {statements.LOCKING} SKIP LOCKED"
+    if expired := session.select(session.write.select("`key`", "{records}", "key", keys, ending)):
+        session.later(session.write.delete("{records}", "key", [key for (key,) in expired]))
+    session.commit()
 
 
 def _wait_for_holders(session: MysqlSession, keys: list[str]) -> None:
