@@ -16,6 +16,7 @@ from stoker.errors import ConfigError
 from stoker.events import Event, Listener
 from stoker.job import STATUSES, Job
 from stoker.limits import OPTIONS, Limits, in_force, override
+from stoker.messages.calls import MessageCalls
 from stoker.options import QueueOptions, QueueTaskOptions, checked
 from stoker.search import Kind, search_for
 from stoker.stores.clock import SECOND
@@ -30,10 +31,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Queue:
+class Queue(MessageCalls):
     def __init__(self, app: App, name: str) -> None:
-        self.app = app
-        self.name = name
+        super().__init__(app, name)
         self.options: dict[str, Any] = {}
 
     def __repr__(self) -> str:

@@ -9,26 +9,44 @@ from typing import TYPE_CHECKING
 from stoker.engine import moves, records
 from stoker.engine.formats import message_name, read_notes
 from stoker.engine.settle import settle
-from stoker.stores.rows import DELAYED, MESSAGE_LANE, WAITING, Filter, Move, Row, Step, Want, Write
+from stoker.stores.rows import DELAYED, MESSAGE_LANE, WAITING, Claim, Filter, Move, Row, Step, Want, Write
 
 if TYPE_CHECKING:
     from stoker.app import App
+    from stoker.queue import Queue
+
+
+def _messages_of(queue: Queue) -> Want:
+    return Want(queue.name, MESSAGE_LANE, records.pause_record(queue.name))
 
 
 class Lanes:
     def __init__(self, app: App, queues: Sequence[str]) -> None:
         self.queues = list(queues)
         self._app, self._store = app, app.store
+        self._ticks: dict[str, int] = {}  # the next one of each paced queue
+        self._has_made_way = False
+        self._paced: list[Queue] = []
         self._wants = self._own()
         self._turn = 0
         self._strangers: set[str] = set()
 
+    def _subscribed(self) -> list[Queue]:
+        return [self._app.queue(queue) for queue in self.queues if message_name(queue) in self._app.tasks]
+
     def _own(self) -> list[Want]:
-        subscribed = [queue for queue in self.queues if message_name(queue) in self._app.tasks]
+        subscribed = self._subscribed()
+        self._paced = [queue for queue in subscribed if queue.pace]
         lanes = [Want(queue, unless=records.pause_record(queue)) for queue in self.queues]
-        return lanes + [Want(queue, MESSAGE_LANE, records.pause_record(queue)) for queue in subscribed]
+        return lanes + [_messages_of(queue) for queue in subscribed if not queue.pace]
 
     def in_turn(self) -> list[Want]:
+        if self._paced:
+            # A backlog elsewhere would fill every claim, and leave no room for a tick's message.
+            now = self._store.clock.estimate()
+            self._has_made_way = any(self._ticks.get(queue.name, 0) <= now for queue in self._paced)
+            if self._has_made_way:
+                return []
         return self._wants[self._turn :] + self._wants[: self._turn]
 
     def note_claim(self, wants: list[Want], last: Row) -> None:
@@ -39,7 +57,18 @@ class Lanes:
 
     def claim_paced(self, worker: str, room: int, next_due: int) -> tuple[list[Row], int]:
         """The messages whose subscribers' ticks have come; and `next_due`, or the next tick if that is sooner."""
-        return [], next_due
+        if not self._paced:
+            return [], next_due
+        rows: list[Row] = []
+        now = self._store.clock.now()
+        for queue in sorted(self._paced, key=lambda queue: self._ticks.get(queue.name, 0)):
+            if queue.pace and len(rows) < room and self._ticks.get(queue.name, 0) <= now:
+                is_ours, self._ticks[queue.name] = queue.pace.try_for_tick(self._store, queue.name)
+                if is_ours:
+                    claim = Claim(worker, moves.fresh_token(), [_messages_of(queue)], 1)
+                    rows += self._store.exchange((), claim).claimed
+        soonest = now if self._has_made_way else min(self._ticks.get(queue.name, now) for queue in self._paced)
+        return rows, min(next_due or soonest, soonest)
 
     def _known_side_lanes(self) -> dict[Want, Step]:
         """Our queues' side lanes for tasks that we know, each with the step that forgets it."""
@@ -52,10 +81,11 @@ class Lanes:
         return lanes
 
     def find(self) -> bool:
-        """Look for jobs that others have set aside, and say whether there may be some. Safe from any thread."""
+        """Look for jobs set aside and for leases that ran out, and say if there may be work. Safe from any thread."""
         side_lanes = list(self._known_side_lanes())
         self._wants = side_lanes + self._own()
-        return bool(side_lanes)
+        reclaimed = [queue.leases.reclaim() for queue in self._subscribed()]
+        return bool(side_lanes) or any(reclaimed)
 
     def forget_empty(self) -> None:
         """Safe from any thread. Setting a job aside rewrites the record, which defeats our step."""

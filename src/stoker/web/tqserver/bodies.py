@@ -1,0 +1,144 @@
+"""From the body of a push to its data, as the very JSON text that was sent."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from email.message import Message
+from encodings import normalize_encoding
+from encodings.aliases import aliases
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from stoker.codec import MAX_DEPTH, UNREADABLE
+from stoker.messages.claims import read_json
+
+_ROOM_FOR_THE_REST = 64 << 10
+_MOST_FIELDS = 1_000
+_UTF_8 = "utf_8"
+_CHARSETS = frozenset(aliases.values())
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_decode = msgspec.json.Decoder().decode
+
+
+class Refusal(Exception):
+    """Its arguments are the status, and the body as a JSON value."""
+
+
+class HungUp(Exception):
+    pass
+
+
+class _Format(NamedTuple):
+    is_form: bool
+    charset: str
+
+
+class _Nesting:
+    """Follows the depth of JSON text that comes in pieces."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._is_in_string = False
+        self._escape = b""
+
+    def follow(self, piece: bytes) -> None:
+        text = (self._escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._escape = b"\\" if text.endswith(b"\\") else b""
+        parts = text.translate(_AS_STEPS, _NOT_STRUCTURE).split(b'"')
+        steps = memoryview(b"".join(parts[self._is_in_string :: 2])).cast("b")
+        self._is_in_string ^= len(parts) % 2 == 0
+        if max(accumulate(steps, initial=self._depth)) > MAX_DEPTH + 1:
+            raise _invalid(f"The data is nested over {MAX_DEPTH} levels deep.")
+        self._depth += sum(steps)
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal(400, {"code": "InvalidContent", "message": message})
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, f"The body is too large: a message's data may take {limit:,} bytes (max_payload).")
+
+
+@lru_cache(maxsize=32)
+def _format_of(content_type: bytes) -> _Format:
+    header = Message()
+    header["content-type"] = content_type.decode("latin-1")
+    label = header.get_content_charset(_UTF_8)
+    charset = aliases.get(name := normalize_encoding(label), name)
+    if charset in _CHARSETS:
+        with suppress(LookupError):  # some of those, such as zlib, are not for text
+            "a".encode(charset)
+            return _Format(header.get_content_type() == "application/x-www-form-urlencoded", charset)
+    raise Refusal(415, f"The charset {label[:40]!r} is not known. Send UTF-8.")
+
+
+async def read_data(scope: Any, receive: Callable[[], Awaitable[Any]], max_payload: int) -> bytes:
+    content_type, announced = b"", 0
+    for name, value in scope["headers"]:
+        if name == b"content-type":
+            content_type = value
+        elif name == b"content-length" and value.isdigit():
+            announced = int(value[:20])
+    is_form, charset = _format_of(content_type)
+    # An escape in a form takes three bytes for one.
+    limit = max_payload * (3 if is_form else 1) + _ROOM_FOR_THE_REST
+    if announced > limit:
+        raise _too_large(max_payload)
+
+    event = await receive()
+    body: bytes = event.get("body", b"")
+    try:
+        if len(body) > 2 * MAX_DEPTH or event.get("more_body") or charset != _UTF_8 or "body" not in event:
+            body = await _read_on(event, receive, _Format(is_form, charset), limit, max_payload)
+        elif not is_form and body.count(b"[") + body.count(b"{") > MAX_DEPTH:
+            _Nesting().follow(body)
+        return _from_form(body, charset) if is_form else _from_json(body)
+    except UNREADABLE as error:
+        raise _invalid(f"The body is not valid {'form data' if is_form else 'JSON'}: {error}.") from None
+
+
+async def _read_on(
+    event: Any, receive: Callable[[], Awaitable[Any]], format: _Format, limit: int, max_payload: int
+) -> bytes:
+    """JSON comes out as UTF-8."""
+    is_foreign = format.charset != _UTF_8 and not format.is_form
+    decoder = codecs.getincrementaldecoder(format.charset)() if is_foreign else None
+    nesting, body, size = _Nesting(), bytearray(), 0
+    while event["type"] == "http.request":
+        piece, is_last = event.get("body", b""), not event.get("more_body")
+        if (size := size + len(piece)) > limit:
+            raise _too_large(max_payload)
+        if decoder is not None:
+            piece = decoder.decode(piece, is_last).encode()
+        if not format.is_form:
+            nesting.follow(piece)
+        body += piece
+        if is_last:
+            return bytes(body)
+        event = await receive()
+    raise HungUp
+
+
+def _from_json(body: bytes) -> bytes:
+    body = body.removeprefix(codecs.BOM_UTF8)
+    # Decoded in full, so that nothing is stored that a client in Python could not read.
+    value = _decode(body) if body and not body.isspace() else None
+    if type(value) is not dict or "data" not in value:
+        raise Refusal(406, 'The body should be a JSON object with a member "data".')
+    return bytes(read_json(body).data)
+
+
+def _from_form(body: bytes, charset: str) -> bytes:
+    text = body.decode(charset)
+    fields = parse_qsl(text, keep_blank_values=True, encoding=charset, errors="strict", max_num_fields=_MOST_FIELDS)
+    if (data := dict(fields).get("data")) is None:
+        raise Refusal(406, 'The form has no field "data". To push JSON, send Content-Type: application/json.')
+    return msgspec.json.encode(data)
