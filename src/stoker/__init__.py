@@ -29,6 +29,9 @@ from stoker.plugins import Outgoing, Plugin
 from stoker.prepared import Prepared
 from stoker.queue import Queue
 from stoker.running import RunningJob, current_job
+from stoker.schedules.cron import Cron
+from stoker.schedules.query import SchedulePage
+from stoker.schedules.schedule import Schedule
 from stoker.stores.urls import url
 from stoker.task import Task
 
@@ -36,6 +39,7 @@ __all__ = [
     "App",
     "Backoff",
     "ConfigError",
+    "Cron",
     "DependencyFailed",
     "Fatal",
     "InvalidArguments",
@@ -57,6 +61,8 @@ __all__ = [
     "Retry",
     "RunError",
     "RunningJob",
+    "Schedule",
+    "SchedulePage",
     "Status",
     "StokerError",
     "StoreUnavailable",

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from msgspec.structs import replace
 
@@ -32,6 +32,9 @@ from stoker.plugins import HOOKS
 from stoker.prepared import MAX_BYTES, Envelope, Prepared
 from stoker.producer import Producer
 from stoker.queue import Queue
+from stoker.schedules.cron import Cron, zone_name
+from stoker.schedules.manager import CronDecorator, Schedules
+from stoker.schedules.specs import CronOptions
 from stoker.stores import resolve_url, store_for
 from stoker.stores.contract import Settings, Store
 from stoker.stores.rows import FINISHED, MAIN_LANE, Filter, Move, Row
@@ -90,6 +93,7 @@ class App:
         )
         self.max_payload = checks.whole("App: max_payload", max_payload, most=MAX_BYTES)
         self.logger: Logger = logging.getLogger("stoker") if logger is None else logger
+        self.timezone = zone_name("App: timezone", timezone)
         self.options = checked("App", options, AppOptions, also=_OWN_ARGUMENTS)
 
         self.tasks: dict[str, Task[Any, Any, Any]] = {}
@@ -98,6 +102,7 @@ class App:
         self.plugins: list[object] = []
         self.events = Events(self.logger)
         self.jobs = Jobs(self)
+        self.schedules = Schedules(self)
         self.producer = Producer(self)
         self.revision = 0  # counts the declarations that can change a policy
         self._policies: dict[tuple[str, str | None], Policy] = {}
@@ -133,6 +138,7 @@ class App:
         self.settings = replace(self.settings, **settings)
         self._stores.clear()
         self.producer = Producer(self)
+        self.schedules.drained.clear()
         vars(self).pop("store", None)
 
     def close(self) -> None:
@@ -189,6 +195,10 @@ class App:
         self._revise()
         self.queue(policy.queue)
         return task
+
+    def cron(self, expression: str | Cron | None = None, /, **options: Unpack[CronOptions]) -> CronDecorator:
+        """Declare a task with a schedule, by a cron expression or `every=`. Above a task, it adds a schedule to it."""
+        return cast(CronDecorator, self.schedules.declare(expression, options))
 
     def _revise(self) -> None:
         self.revision += 1

@@ -194,7 +194,7 @@ class Cron:
             raise ConfigError(f"{self!r} has no tick after {checks.as_datetime(moment)}.") from None
 
     def before_last(self, count: int, moment: int) -> int:
-        """A time that leaves about `count` ticks until this moment. A change of the clocks may make it more or fewer."""
+        """A time that leaves about `count` ticks until this moment. Daylight saving may make it more or fewer."""
         wall = moment // SECOND + _offset(self._zone, moment // SECOND)
         *_, oldest = islice(_matches(self._fields, wall + 1, reverse=True), count)
         return min(_readings(self._zone, (oldest - _EPOCH) // _ONE_SECOND)) * SECOND - 1

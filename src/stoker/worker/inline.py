@@ -21,6 +21,7 @@ from stoker.job import Job, UnstoredJob
 from stoker.loops import new_loop, outside_any_loop
 from stoker.prepared import Prepared, rows_for
 from stoker.running import Run, current_run
+from stoker.schedules.firing import NEVER, Firing
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, FINISHED, LIVE, WAITING, Filter, Move, Row
 from stoker.worker.config import WorkerConfig
@@ -168,6 +169,7 @@ class Drain(InlineHost):
         self._serves_all = queues is None
         self._desk = Desk(app, config.queues)
         self._presence = Presence(self._desk, config)
+        self._firing = Firing(app, self._desk.worker)
         self._beat_at = 0
 
     def now(self) -> int:
@@ -186,12 +188,16 @@ class Drain(InlineHost):
         try:
             with self.open():
                 self._desk.catch_up()
+                self._beat()
+                # Only the ticks of that span count, or a slow job on a quick schedule would never let us finish.
+                self._firing.begin(lasting=to_go, started=self.app.schedules.drained)
                 while True:
                     ran, next_due = self._run_all_due()
                     runs += ran
                     if not to_go:
                         break
-                    jump = min(max(next_due - self.now(), 0), to_go) if next_due else to_go
+                    stop_at = min(next_due or NEVER, self._firing.next_due)
+                    jump = min(max(stop_at - self.now(), 0), to_go)
                     clock.advanced += jump
                     to_go -= jump
         finally:
@@ -203,14 +209,19 @@ class Drain(InlineHost):
             pass
         return runs
 
+    def _beat(self) -> None:
+        # A real worker on the same store must not take us for dead.
+        if self.now() - self._beat_at > SECOND:
+            self._beat_at = self.now()
+            self._presence.beat([], stopping=False)
+
     def _run_all_due(self) -> tuple[int, int]:
         runs, has_looked = 0, False
         outcomes: list[Move] = []
         while True:
-            # A real worker on the same store must not take us for dead.
-            if self.now() - self._beat_at > SECOND:
-                self._beat_at = self.now()
-                self._presence.beat([], stopping=False)
+            self._beat()
+            if not outcomes:
+                self._firing.fire_all()
             # An outcome is stored on its own, because its listeners may enqueue what should run next.
             turnover = self._desk.exchange(outcomes, 0 if outcomes else 1)
             self.announce(turnover.stored)
@@ -220,10 +231,12 @@ class Drain(InlineHost):
             elif has_looked:
                 return runs, turnover.next_due
             else:
-                self._look_for_queues()
+                self._look_for_work()
                 has_looked = True
 
-    def _look_for_queues(self) -> None:
+    def _look_for_work(self) -> None:
+        self._firing.catch_up()
+        self._firing.fire_all()
         if self._serves_all:
             stored = [tally.group[0] for tally in self.app.store.tally(Filter(statuses=LIVE), ["queue"])]
             self._desk.lanes.queues = list(dict.fromkeys([*self._desk.lanes.queues, *stored]))

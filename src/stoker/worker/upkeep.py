@@ -1,4 +1,4 @@
-"""What a worker does besides running jobs: heartbeats, rescuing the jobs of dead workers, and retention."""
+"""What a worker does besides running jobs: heartbeats, schedules, rescuing dead workers' jobs, and retention."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from stoker.engine.retention import prune
 from stoker.engine.settle import decide_and_settle
 from stoker.errors import StokerError
 from stoker.logs import Logger
+from stoker.schedules.firing import Firing
+from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, WORKER_RECORDS, Move, Row, Step, Write
 from stoker.twins import in_thread
 
@@ -32,6 +34,8 @@ T = TypeVar("T")
 
 _RETENTION_EVERY = 5.0
 _REMIND_EVERY = 30.0
+_NOTICES_EVERY = 0.5
+_NOTICES_WHILE_UNUSED = 1.0
 
 
 class Presence:
@@ -109,10 +113,17 @@ class Upkeep:
         self._in_touch_since = self._beat_at = 0.0
         self._dead: asyncio.Queue[list[str]] = asyncio.Queue(1)
         self.duties = [self._keep_rescuing, self._keep_up_to_date, self._keep_tidying]
+        self._firing, self._is_burst = Firing(desk.app, desk.worker), config.burst
+        if not config.burst:
+            self.duties.append(self._keep_firing)
 
     async def begin(self) -> None:
         """What must be done before the first claim."""
         await self._beat()
+        await in_thread(self._firing.begin, lasting=0 if self._is_burst else None)
+        if self._is_burst:
+            await in_thread(self._firing.fire_all)
+            await self._beat()  # that may have taken a while
 
     async def _beat(self) -> None:
         sent_at = time.monotonic()
@@ -137,6 +148,22 @@ class Upkeep:
             except StokerError as error:
                 self._beat_at = 0
                 self._contact.failed("A heartbeat", error)
+
+    async def _keep_firing(self) -> None:
+        firing, clock = self._firing, self._desk.store.clock
+        look_at = time.monotonic() + _NOTICES_EVERY
+        while True:
+            if firing.next_due <= clock.estimate():
+                if (made := await self._try("Firing schedules", firing.fire)) is None:
+                    await asyncio.sleep(_NOTICES_EVERY)
+                elif made:
+                    self._on_news([])
+            if time.monotonic() >= look_at:
+                await self._try("Looking for changed schedules", firing.catch_up)
+                look_at = time.monotonic() + (_NOTICES_EVERY if firing.is_in_use else _NOTICES_WHILE_UNUSED)
+            wait = min((firing.next_due - clock.estimate()) / SECOND, look_at - time.monotonic())
+            # The loop's timer may fire a moment early.
+            await asyncio.sleep(wait + 0.001 if wait > 0 else 0)
 
     async def _keep_rescuing(self) -> None:
         while True:

@@ -1,0 +1,184 @@
+"""`app.schedules`: declaring, creating, finding and pausing schedules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+import msgspec
+
+from stoker import checks
+from stoker.engine.draft import Draft, transact
+from stoker.engine.ticks import PAUSE, SCHEDULES, Pause, Spec, read_pause
+from stoker.errors import ConfigError
+from stoker.events import Event
+from stoker.job import Job
+from stoker.options import TaskOptions, checked
+from stoker.schedules import declared, notices
+from stoker.schedules.cron import Cron
+from stoker.schedules.declared import Declaration
+from stoker.schedules.query import Query, ScheduleFilters, SchedulePage
+from stoker.schedules.schedule import Schedule, state_of
+from stoker.schedules.specs import AnyTask, ScheduleOptions, TickOptions, new_state, revise, with_job, with_ticks
+from stoker.stores.rows import WORKER_RECORDS
+from stoker.task import Task
+from stoker.twins import twin
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+Listener = TypeVar("Listener", bound=Callable[[Schedule, Any], object])
+ScheduleEvent = Literal["success", "error", "stats"]
+
+_RIDES_ON: dict[str, tuple[Event, ...]] = {
+    "success": ("completed",),
+    "error": ("failed",),
+    "stats": ("completed", "failed", "cancelled"),
+}
+
+
+class CronDecorator(Protocol):
+    @overload
+    def __call__(self, function: Task[P, R, T], /) -> Task[P, R, T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Task[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Task[P, T, T]: ...
+
+
+class Schedules:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self.declared: dict[str, Declaration] = {}
+        self.drained: set[str] = set()  # to `run_on_start`, a test's many drains are one start
+
+    def declare(self, expression: str | Cron | None, options: Mapping[str, Any]) -> Callable[[Any], AnyTask]:
+        """What `@app.cron` does."""
+        app, of_ticks = self._app, TickOptions.__annotations__
+        if callable(expression):
+            raise ConfigError('@app.cron needs an expression or every=, as in @app.cron("0 9 * * *").')
+        owner = f"schedule {options['name']!r}" if "name" in options else "a schedule"
+        of_task = {option: value for option, value in options.items() if option not in of_ticks}
+        checked(owner, of_task, TaskOptions, also=tuple(of_ticks))
+        given = {option: value for option, value in options.items() if option in of_ticks} | {"cron": expression}
+        ticks = with_ticks(app, owner, Spec("", timezone=app.timezone), given)
+
+        def declare(function: Any) -> AnyTask:
+            if isinstance(function, Task) and (extra := of_task.keys() - {"name"}):
+                raise ConfigError(f"{function.name} is a task already. Set {min(extra)} where it is declared.")
+            task: AnyTask = function if isinstance(function, Task) else app.task(function, **of_task)
+            name = checks.name("A schedule's name", options.get("name", task.name))
+            # Running a definition again, as a notebook or a reload does, replaces the schedule with its task.
+            if (known := self.declared.get(name)) and app.tasks.get(known.task.name) is known.task._declared:
+                raise ConfigError(f"There is already a schedule named {name!r}. Give one of them another name=.")
+            self.declared[name] = Declaration(app, name, task, ticks, options.get("arguments"))
+            app.revision += 1
+            return task
+
+        return declare
+
+    def create(
+        self, name: str, task: AnyTask | str, *, replace: bool = False, **options: Unpack[ScheduleOptions]
+    ) -> Schedule:
+        """Store a schedule, with `cron=` or `every=`. Creating the same one again changes nothing.
+
+        A different one of this name is an error, unless `replace` is set. Then its history and totals are kept.
+        """
+        app, name = self._app, checks.name("A schedule's name", name)
+        owner, key, may_replace = f"schedule {name!r}", SCHEDULES + name, checks.flag("replace", replace)
+        spec = with_job(app, owner, with_ticks(app, owner, Spec("", timezone=app.timezone), options), task, options)
+
+        def create(draft: Draft) -> Schedule:
+            draft.load([key, PAUSE, notices.NOTICES])
+            state = state_of(app, name, draft.read(key), draft.now)
+            if state is None:
+                state = new_state(spec, draft.now)
+                state.owed = [draft.now] if spec.run_on_start and spec.enabled else []
+            elif state.version:
+                raise ConfigError(f"There is already a schedule named {name!r}, which was declared in code.")
+            elif state.spec != spec:
+                if not may_replace:
+                    raise ConfigError(f"There is already a schedule named {name!r}. Update it, or pass replace=True.")
+                revise(state, spec, state.switch, draft.now)
+            if (raw := state.encode()) != draft.read(key):
+                draft.write(key, raw)
+                notices.post(draft, name)
+            return Schedule(app, name, state, read_pause(draft.read(PAUSE)))
+
+        return transact(app.store, create)
+
+    acreate = twin(create)
+
+    def get(self, name: str) -> Schedule | None:
+        name = checks.name("A schedule's name", name)
+        records = self._app.store.read([SCHEDULES + name, PAUSE])
+        return next(iter(self._views({name: records.get(SCHEDULES + name)}, records.get(PAUSE))), None)
+
+    aget = twin(get)
+
+    def query(
+        self, *, sort: str = "name", limit: int = 50, cursor: str | None = None, **filters: Unpack[ScheduleFilters]
+    ) -> SchedulePage:
+        """A page of schedules, sorted by name, next_run, last_run or created_at. A minus sign reverses it."""
+        query, store = Query(sort, limit, cursor, filters), self._app.store
+        stored = {key.removeprefix(SCHEDULES): raw for key, raw in store.scan(SCHEDULES).items()}
+        return query.page(self._views(dict.fromkeys(self.declared) | stored, store.read([PAUSE]).get(PAUSE)))
+
+    aquery = twin(query)
+
+    def _views(self, records: Mapping[str, bytes | None], raw_pause: bytes | None) -> list[Schedule]:
+        app, pause, now = self._app, read_pause(raw_pause), self._app.store.clock.now()
+        states = {name: state for name, raw in records.items() if (state := state_of(app, name, raw, now))}
+        alive = None
+        if foreign := [state for name, state in states.items() if state.version and name not in self.declared]:
+            # With no worker at all, a schedule that was dropped looks the same as an outage.
+            workers = declared.alive(app.store, declared.declarers(foreign))
+            alive = workers if workers or app.store.scan(WORKER_RECORDS) else None
+        return [Schedule(app, name, state, pause, alive) for name, state in states.items()]
+
+    def pause(self) -> None:
+        """Fire no schedule of this namespace until `resume()`."""
+        self._set_paused(True)
+
+    apause = twin(pause)
+
+    def resume(self) -> None:
+        """Go on from each schedule's next tick. Those that came during the pause are not made up for."""
+        self._set_paused(False)
+
+    aresume = twin(resume)
+
+    def _set_paused(self, is_on: bool) -> None:
+        def switch(draft: Draft) -> None:
+            if read_pause(draft.read(PAUSE)).is_on != is_on:
+                draft.write(PAUSE, msgspec.json.encode(Pause(is_on, 0 if is_on else draft.now)))
+                if not is_on:
+                    notices.post(draft, None)
+
+        transact(self._app.store, switch)
+
+    def is_paused(self) -> bool:
+        return read_pause(self._app.store.read([PAUSE]).get(PAUSE)).is_on
+
+    ais_paused = twin(is_paused)
+
+    def on(self, event: ScheduleEvent) -> Callable[[Listener], Listener]:
+        """Listen for the end of any schedule's job: success and error (schedule, job), or stats (schedule, stats)."""
+        checks.one_of("an event of schedules", event, _RIDES_ON)
+
+        def register(listener: Listener) -> Listener:
+            checks.takes("A listener", listener, "schedule", "stats" if event == "stats" else "job")
+            for ending in _RIDES_ON[event]:
+                self._app.on(ending)(functools.partial(self._relay, event, listener))
+            return listener
+
+        return register
+
+    def _relay(self, event: str, listener: Callable[[Schedule, Any], object], job: Job[Any]) -> object:
+        if job.schedule is None or (schedule := self.get(job.schedule)) is None:
+            return None
+        return listener(schedule, schedule.stats if event == "stats" else job)

@@ -1,0 +1,351 @@
+"""A schedule, as users see it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+
+import msgspec
+from msgspec.structs import replace
+
+from stoker import checks
+from stoker.checks import Duration, as_datetime
+from stoker.codec import plain_json_values
+from stoker.engine import ticks
+from stoker.engine.draft import Draft, transact
+from stoker.engine.formats import RunError
+from stoker.engine.ticks import PAUSE, RUN_PAGES, RUNS_PER_PAGE, SCHEDULES, Pause, Spec, State, page_record
+from stoker.errors import ConfigError, InvalidArguments, NotFound
+from stoker.job import Job
+from stoker.schedules import declared, notices
+from stoker.schedules.moulds import mould_for
+from stoker.schedules.specs import AnyTask, ScheduleOptions, revise, with_job, with_ticks
+from stoker.schedules.timing import timing_of
+from stoker.stores.clock import SECOND
+from stoker.twins import in_thread, twin
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+T = TypeVar("T")
+ScheduleStatus = Literal["active", "disabled", "paused", "finished", "undeclared", "broken"]
+
+_FIELDS = (
+    "name", "task", "cron", "every", "timezone", "description", "status", "enabled", "declared", "metadata", "options",
+    "run_on_start", "max_runs", "missed", "overlap", "created_at", "next_run", "last_run", "last_error",
+)  # fmt: skip
+
+
+class Stats(dict[str, int]):
+    """Running totals of a schedule's jobs, by key or as attributes."""
+
+    @property
+    def pending(self) -> int:
+        """Those that have not ended."""
+        return self["pending"]
+
+    @property
+    def executed(self) -> int:
+        """How often one completed or failed."""
+        return self["executed"]
+
+    @property
+    def errors(self) -> int:
+        """How often one failed for good."""
+        return self["errors"]
+
+
+def state_of(app: App, name: str, raw: bytes | None, now: int) -> State | None:
+    """A declared schedule exists before a worker has stored it, and a damaged one until it is deleted."""
+    if state := ticks.read_state(raw):
+        return state
+    if declaration := app.schedules.declared.get(name):
+        return declaration.new_state(now)
+    return None if raw is None else State(Spec(""))
+
+
+def no_such_schedule(name: str) -> NotFound:
+    return NotFound(f"There is no schedule {name!r}.")
+
+
+class Schedule:
+    """A schedule as it was last read. `refresh()` reads it again, and so does every change made through it."""
+
+    __slots__ = ("_app", "_is_undeclared", "_pause", "_state", "name")
+
+    def __init__(self, app: App, name: str, state: State, pause: Pause, alive: Container[str] | None = None) -> None:
+        """`alive` holds the live workers, if there are any."""
+        self.name = name
+        self._app, self._state, self._pause = app, state, pause
+        self._is_undeclared = (
+            self.declared
+            and alive is not None
+            and not any(worker in alive for worker in declared.declarers([state]))
+            and name not in app.schedules.declared
+        )
+
+    def __repr__(self) -> str:
+        return f"<Schedule {self.name} {self.status}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schedule) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    # What was asked for.
+
+    @property
+    def task(self) -> str:
+        return self._state.spec.task
+
+    @property
+    def cron(self) -> str | None:
+        return self._state.spec.cron or None
+
+    @property
+    def every(self) -> float | None:
+        return self._state.spec.every / SECOND or None
+
+    @property
+    def timezone(self) -> str:
+        return self._state.spec.timezone
+
+    @property
+    def description(self) -> str:
+        """When it ticks, in words; or why that cannot be told."""
+        try:
+            return timing_of(self._state.spec, 0).description
+        except ConfigError as error:
+            return str(error) if self.task else "Its record is damaged."
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Typed if this app declares the task, else in their JSON form."""
+        if task := self._app.tasks.get(self.task):
+            with suppress(InvalidArguments):
+                return task.signature.decode(self._state.spec.arguments)
+        return plain_json_values(self._state.spec.arguments)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return plain_json_values(self._state.spec.metadata)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `queue`, `priority`, `attempts` and `timeout` that it gives its jobs."""
+        return dict(self._state.spec.job)
+
+    @property
+    def run_on_start(self) -> bool:
+        return self._state.spec.run_on_start
+
+    @property
+    def max_runs(self) -> int | None:
+        return self._state.spec.max_runs
+
+    @property
+    def missed(self) -> str:
+        return self._state.spec.missed
+
+    @property
+    def overlap(self) -> bool:
+        return self._state.spec.overlap
+
+    @property
+    def declared(self) -> bool:
+        """Whether it comes from `@app.cron`."""
+        return bool(self._state.version)
+
+    # Where it stands.
+
+    @property
+    def enabled(self) -> bool:
+        return self._state.is_enabled
+
+    @property
+    def status(self) -> ScheduleStatus:
+        try:
+            timing_of(self._state.spec, 0)
+        except ConfigError:
+            return "broken"
+        if not self._state.is_on:
+            return "finished" if self._state.is_spent else "disabled"
+        return "undeclared" if self._is_undeclared else "paused" if self._pause.is_on else "active"
+
+    @property
+    def created_at(self) -> datetime:
+        return as_datetime(self._state.created_at)
+
+    @property
+    def next_run(self) -> datetime | None:
+        """Its next tick, unless it is not active. That is in the past while no worker is there to fire it."""
+        return next(iter(self.next_runs(1)), None)
+
+    def next_runs(self, count: int = 5) -> list[datetime]:
+        state, count = self._state, checks.whole("count", count, most=1_000)
+        if state.spec.max_runs is not None:
+            count = min(count, state.spec.max_runs - state.ticked - len(state.owed))
+        if self.status != "active" or count < 1:
+            return []
+        timing, ended_at = timing_of(state.spec, state.next_tick), self._pause.ended_at
+        coming = [state.next_tick if state.next_tick > ended_at else timing.tick_after(ended_at)]
+        while len(coming) < count:
+            coming.append(timing.tick_after(max(coming[-1], self._app.store.clock.estimate())))
+        instants = []
+        with suppress(OverflowError):  # past the year 9999
+            for tick in coming:
+                instants.append(as_datetime(tick))
+        return instants
+
+    @property
+    def last_run(self) -> datetime | None:
+        """The `scheduled_for` of its newest job."""
+        return as_datetime(self._state.last_tick) if self._state.last_tick else None
+
+    @property
+    def last_error(self) -> RunError | None:
+        """Of the last job that failed for good."""
+        return self._state.last_error
+
+    @property
+    def stats(self) -> Stats:
+        return Stats(pending=self._state.pending, executed=self._state.executed, errors=self._state.errors)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Everything about the schedule, as plain JSON values."""
+        fields = {name: getattr(self, name) for name in _FIELDS}
+        fields.update(arguments=msgspec.Raw(self._state.spec.arguments), stats=self.stats, next_runs=self.next_runs())
+        values: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
+        return values
+
+    def refresh(self) -> Self:
+        """Read the schedule again. Raises NotFound if it is gone."""
+        if (found := self._app.schedules.get(self.name)) is None:
+            raise no_such_schedule(self.name)
+        self._state, self._pause, self._is_undeclared = found._state, found._pause, found._is_undeclared
+        return self
+
+    arefresh = twin(refresh)
+
+    def runs(self, limit: int = 50) -> list[Job[Any]]:
+        """Its last jobs, newest first. It remembers 1,000, and leaves out those that were pruned or deleted."""
+        limit, state, store = checks.whole("limit", limit), self.refresh()._state, self._app.store
+        count = min(state.pages, RUN_PAGES, -(-limit // RUNS_PER_PAGE))
+        pages = store.read([page_record(self.name, state.pages - back) for back in range(1, count + 1)])
+        ids = [job_id for page in pages.values() for job_id in page.decode().split()] + state.recent
+        ids = sorted(set(ids), reverse=True)[: min(limit, RUN_PAGES * RUNS_PER_PAGE)]
+        rows = store.get(ids) if ids else {}
+        return [Job(self._app, rows[job_id]) for job_id in ids if job_id in rows]
+
+    aruns = twin(runs)
+
+    def wait(self, timeout: Duration | None = None) -> Self:
+        """Wait until it has made `max_runs` jobs and all have ended. Raises TimeoutError, or NotFound."""
+        for pause in self._pauses(timeout):
+            time.sleep(pause)
+            self.refresh()
+        return self
+
+    async def await_(self, timeout: Duration | None = None) -> Self:
+        """The twin of `wait`, since `await` is a keyword."""
+        for pause in self._pauses(timeout):
+            await asyncio.sleep(pause)
+            await in_thread(self.refresh)
+        return self
+
+    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
+        began = time.monotonic()
+        limit = float("inf") if timeout is None else checks.seconds("timeout", timeout)
+        yield 0
+        while self._state.pending or not self._state.is_spent:
+            if self.max_runs is None and timeout is None:
+                raise ConfigError(f"Schedule {self.name!r} has no max_runs, so wait() would never return.")
+            if (waited := time.monotonic() - began) >= limit:
+                raise TimeoutError(f"Schedule {self.name!r} has not finished after {limit:g} s.")
+            yield min(max(waited / 10, 0.005), 0.2, limit - waited)
+
+    # Changing it.
+
+    def _change(self, decide: Callable[[Draft, State], T]) -> T:
+        key = SCHEDULES + self.name
+
+        def change(draft: Draft) -> tuple[T, State, Pause]:
+            draft.load([key, PAUSE, notices.NOTICES])
+            if (state := state_of(self._app, self.name, draft.read(key), draft.now)) is None:
+                raise no_such_schedule(self.name)
+            if not state.spec.task:
+                raise ConfigError(f"The record of schedule {self.name!r} is damaged. Delete it, and create it again.")
+            answer = decide(draft, state)
+            draft.write(key, state.encode())
+            notices.post(draft, self.name)
+            return answer, state, ticks.read_pause(draft.read(PAUSE))
+
+        answer, self._state, self._pause = transact(self._app.store, change)
+        return answer
+
+    def update(self, task: AnyTask | str | None = None, **options: Unpack[ScheduleOptions]) -> Self:
+        """Change what is given. A new timing counts from now. Of a declared schedule, only `enabled` can change."""
+        app, owner = self._app, f"schedule {self.name!r}"
+
+        def update(draft: Draft, state: State) -> None:
+            spec = with_ticks(app, owner, state.spec, options)
+            spec = with_job(app, owner, spec, spec.task if task is None else task, options)
+            if state.version and (task is not None or options.keys() - {"enabled"}):
+                raise ConfigError(f"Schedule {self.name!r} is declared in code. Change it there, or disable it.")
+            spec = state.spec if state.version else replace(spec, enabled=state.spec.enabled)
+            revise(state, spec, options.get("enabled", state.switch), draft.now)
+
+        self._change(update)
+        return self
+
+    aupdate = twin(update)
+
+    def enable(self) -> Self:
+        """Go on from the next tick. Those that came meanwhile are not made up for."""
+        return self.update(enabled=True)
+
+    aenable = twin(enable)
+
+    def disable(self) -> Self:
+        """Make no more jobs until `enable()`, whatever is restarted or deployed. Those that exist still run."""
+        self._change(lambda draft, state: revise(state, state.spec, False, draft.now))
+        return self
+
+    adisable = twin(disable)
+
+    def trigger(self) -> Job[Any]:
+        """Enqueue a job now, even if it is disabled, paused or busy. It does not count toward `max_runs`."""
+
+        def trigger(draft: Draft, state: State) -> Job[Any]:
+            mould = mould_for(self._app, self.name, state.spec, draft.now)
+            row, writes = ticks.launch(self.name, state, mould, draft.now, draft.now, draft.now)
+            ticks.add_to(draft, row, writes)
+            return Job(self._app, row)
+
+        return self._change(trigger)
+
+    atrigger = twin(trigger)
+
+    def delete(self) -> bool:
+        """Remove it, and say whether it was there. Its jobs stay. One that is still declared can only be disabled."""
+        app, key = self._app, SCHEDULES + self.name
+
+        def delete(draft: Draft) -> bool:
+            if (state := state_of(app, self.name, draft.read(key), draft.now)) is None:
+                return False
+            if self.name in app.schedules.declared or declared.alive(app.store, declared.declarers([state])):
+                raise ConfigError(f"Schedule {self.name!r} is declared in code. Remove it there, or disable it.")
+            for page in range(min(state.pages, RUN_PAGES) if state.spec.task else RUN_PAGES):
+                draft.write(page_record(self.name, page), None)
+            draft.write(key, None)
+            notices.post(draft, self.name)
+            return True
+
+        return transact(app.store, delete)
+
+    adelete = twin(delete)
