@@ -22,6 +22,7 @@ class Entry(Struct, omit_defaults=True):
     members: list[str] | None = None  # None: the ids themselves
     seq_at: int | None = None
     id_at: int | None = None
+    tags: list[str] | None = None  # each member goes to the index whose key ends with its own tag
 
 
 class Batch(Struct, omit_defaults=True):
@@ -57,7 +58,7 @@ def of_adds(rows: Sequence[Row], blobs: Blobs) -> list[Batch]:
         return [_of_like_adds(rows, blobs, alike=True)]
     groups: defaultdict[object, list[Row]] = defaultdict(list)
     for row in rows:
-        groups[row.queue, row.lane, row.status, row.parked_on].append(row)
+        groups[row.queue, row.lane, row.status].append(row)
     return [_of_like_adds(group, blobs, len(set(map(_state_when_added, group))) == 1) for group in groups.values()]
 
 
@@ -71,10 +72,7 @@ def of_moves(moves: Sequence[Move], blobs: Blobs) -> list[Batch]:
     groups: defaultdict[object, list[Move]] = defaultdict(list)
     for move in moves:
         old, new = move.old, move.new
-        groups[
-            old.queue, old.lane, old.status, old.worker, old.parked_on,
-            new.lane, new.status, new.parked_on, move.drop,
-        ].append(move)  # fmt: skip
+        groups[old.queue, old.lane, old.status, old.worker, new.lane, new.status, move.drop].append(move)
     return [_of_like_moves(group, blobs) for group in groups.values()]
 
 
@@ -106,6 +104,8 @@ def _entries(rows: list[Row], status: int) -> list[Entry]:
         key = layout.index_key(field, status, lane)
         entries.append(Entry(key, layout.members(field, rows), layout.SEQ_AT.get(field), layout.ID_AT[field]))
     if status == BLOCKED:
-        key = f"parked:{rows[0].parked_on}"
-        entries.append(Entry(key, layout.members("parked", rows), layout.SEQ_AT["parked"], layout.ID_AT["parked"]))
+        tags = [row.parked_on for row in rows]
+        key, own_tags = (f"parked:{tags[0]}", None) if len(set(tags)) == 1 else ("parked:", tags)
+        members = layout.members("parked", rows)
+        entries.append(Entry(key, members, layout.SEQ_AT["parked"], layout.ID_AT["parked"], own_tags))
     return entries

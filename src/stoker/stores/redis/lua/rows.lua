@@ -38,6 +38,7 @@ local function strike_out(batch, skip)
   for _, entries in pairs({ batch.leaves, batch.joins }) do
     for _, entry in ipairs(entries) do
       if entry.members then close_gaps(entry.members, 0) end
+      if entry.tags then close_gaps(entry.tags, 0) end
     end
   end
   if batch.bodies then close_gaps(ARGV, batch.bodies) end
@@ -72,7 +73,11 @@ end
 
 local function leave(batch)
   for _, entry in ipairs(batch.leaves) do
-    send_all('ZREM', prefix .. entry.key, entry.members or batch.ids)
+    if entry.tags then
+      for i, tag in ipairs(entry.tags) do call('ZREM', prefix .. entry.key .. tag, entry.members[i]) end
+    else
+      send_all('ZREM', prefix .. entry.key, entry.members or batch.ids)
+    end
   end
   if batch.worker then
     local held = prefix .. 'held:' .. batch.worker
@@ -85,7 +90,13 @@ local function join(batch)
   local lane, status = batch.lane, batch.status
   local was_empty = call('EXISTS', index('id', status, lane)) == 0
   local soonest = status == DELAYED and first_of(index('run_at', DELAYED, lane))
-  for _, entry in ipairs(batch.joins) do insert_all(prefix .. entry.key, entry.members or batch.ids) end
+  for _, entry in ipairs(batch.joins) do
+    if entry.tags then
+      for i, tag in ipairs(entry.tags) do call('ZADD', prefix .. entry.key .. tag, '0', entry.members[i]) end
+    else
+      insert_all(prefix .. entry.key, entry.members or batch.ids)
+    end
+  end
   if was_empty then call('ZADD', LANES, '0', lane) end
   -- Otherwise no worker that is asleep would do anything differently.
   if status == WAITING and was_empty
