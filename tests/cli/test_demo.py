@@ -19,7 +19,7 @@ def test_it_runs_without_a_terminal_and_leaves_nothing(shell, temporary, monkeyp
     monkeypatch.setenv("STOKER_URL", "sqlite:///production.db")
     done = shell.finish("demo")
     assert (done.returncode, done.stderr) == (0, "")
-    for expected in ("241 completed", "after a retry", "1 failed for good", "Support will phone"):
+    for expected in ("313 completed", "after a retry", "1 failed for good", "Support will phone"):
         assert expected in done.stdout
     assert "\x1b" not in done.stdout
     assert [*temporary.iterdir(), *shell.folder.glob("*.db")] == []
@@ -28,7 +28,7 @@ def test_it_runs_without_a_terminal_and_leaves_nothing(shell, temporary, monkeyp
 @pytest.mark.parametrize("place", ["redis", "postgres"], indirect=True)
 def test_it_runs_on_a_server(shell, place):
     done = shell.finish("demo", "--url", place.url)
-    assert "241 completed" in done.stdout, done.stderr
+    assert "313 completed" in done.stdout, done.stderr
     assert "s3cret" not in done.stdout
 
 

@@ -93,3 +93,13 @@ def test_waiting_for_the_result(shell):
     ]
     failed = shell.run("enqueue", "shop:app", "shop.explode", "--arg", "why=boom", "--wait", status=1)
     assert failed.stderr.splitlines()[-1].startswith("JobFailed: ")
+
+
+def test_unique_and_after(shell, app):
+    welcome = ("enqueue", "shop:app", "shop.welcome", "--arg", "to=ada")
+    first = shell.json(*welcome, "--unique", "{to}")
+    assert f"nothing: job {first['id']}" in shell.run(*welcome, "--unique", "{to}").stdout
+    second = shell.json(*welcome, "--after", first["id"])
+    assert (second["status"], second["after"], second["duplicate"]) == ("blocked", [first["id"]], False)
+    assert "0 of 1 done" in shell.run("jobs", "show", second["id"]).stdout
+    assert "no job" in shell.error(*welcome, "--after", "0" * 26)

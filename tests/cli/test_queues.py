@@ -44,3 +44,12 @@ def test_clean(shell, app):
     assert shell.json("queues", "clean", "mail", "--older-than", "1h") == [{"name": "mail", "deleted": 0}]
     assert shell.json("queues", "clean", "mail") == [{"name": "mail", "deleted": 1}]
     assert app.jobs.query() == [waiting]
+
+
+def test_limits(shell, app):
+    app.enqueue("shop.welcome", {"to": "ada"})
+    shell.run("queues", "limit", "mail", "--rate", "5 per second", "--concurrency", "2")
+    assert "mail: concurrency 2 (set by an operator), rate 5/s (set by" in shell.run("queues").stdout
+    assert '"5/s"' in shell.error("queues", "limit", "mail", "--rate", "fast")
+    assert "limit goes with" in shell.error("queues", "limit", "mail", status=2)
+    assert shell.json("queues", "unlimit", "mail")[0]["limits"] == {"concurrency": None, "rate": None, "overridden": []}

@@ -21,9 +21,11 @@ class Order:
     cancel_after: float | None = None
     call: int = 0  # orders of one call are stored all or none
     sent_at: float = 0
-    id: str | None = None  # None: the enqueue raised
+    id: str | None = None  # None: the enqueue raised, or found a duplicate
     cancel_answer: bool | None = None  # None: it was not called, or it raised
     cancel_answered_at: float = 0
+    after: list[str] = field(default_factory=list)
+    duplicate_of: str | None = None
 
 
 class StoredError(NamedTuple):

@@ -1,5 +1,6 @@
 """What must hold after a soak. Each invariant yields a sentence for every violation that it finds."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from math import inf
@@ -7,7 +8,7 @@ from math import inf
 from .blame import SURVIVABLE, discarded_runs, faults_that_hit, outages, stored_by
 from .evidence import Case, Evidence, Fault, Kind, StoredError, grouped
 from .ledger import Run
-from .tasks import ATTEMPTS, PlannedFailure
+from .tasks import ATTEMPTS, NARROW, RATE, PlannedFailure
 
 _FINISHED = ("completed", "failed", "cancelled")
 _CLOCK_ERROR = 0.25  # clients only estimate the store's clock
@@ -47,7 +48,8 @@ def none_stored_twice(evidence):
 
 @invariant
 def bulk_is_all_or_none(evidence):
-    for call, orders in grouped(evidence.orders, "call").items():
+    # A duplicate is not stored, and a call that raised does not say which are.
+    for call, orders in grouped([order for order in evidence.orders if order.task != "unique"], "call").items():
         if 0 < (stored := sum(order.number in evidence.copies_of for order in orders)) < len(orders):
             yield f"{stored} of the {len(orders)} jobs sent with job {call} are stored"
 
@@ -147,19 +149,84 @@ def a_sure_cancel_holds(evidence):
                 yield _about(case, f"is {case.job.status}, though cancel() returned True")
 
 
+def _by_customer(evidence: Evidence, task: str) -> list[list[Case]]:
+    cases = defaultdict(list)
+    for case in evidence.cases():
+        if case.order.task == task:
+            cases[case.order.arguments.get("customer")].append(case)
+    return list(cases.values())
+
+
+def _crowds(evidence: Evidence, task: str, most: int) -> Iterator[str]:
+    """Each time that more of a task's jobs ran at once for one customer, or in all if it has none."""
+    for cases in _by_customer(evidence, task):
+        spans = [(run, _held_until(evidence, run, case.job)) for case in cases for run in case.runs]
+        running: list[tuple[Run, float]] = []
+        for run, until in sorted(spans, key=lambda span: span[0].began):
+            running = [span for span in [*running, (run, until)] if span[1] > run.began]
+            if len(running) > most:
+                yield f"{len(running)} {task} jobs overlap" + "".join(f"\n    {each}" for each, _ in running)
+
+
 @invariant
 def one_job_per_key(evidence):
-    by_customer: dict[int, list[tuple[Run, float]]] = defaultdict(list)
-    for order, job, runs in evidence.cases():
-        if order.task == "keyed":
-            by_customer[order.arguments["customer"]] += [(run, _held_until(evidence, run, job)) for run in runs]
-    for customer, spans in by_customer.items():
-        holder, free_at = None, -inf
-        for run, until in sorted(spans, key=lambda span: span[0].began):
-            if run.began < min(free_at, until):
-                yield f"two jobs of customer {customer} overlap\n    {holder}\n    {run}"
-            if until > free_at:
-                holder, free_at = run, until
+    yield from _crowds(evidence, "keyed", 1)
+
+
+@invariant
+def concurrency_holds(evidence):
+    yield from _crowds(evidence, "narrow", NARROW)
+
+
+@invariant
+def the_rate_holds(evidence):
+    frozen = [fault for fault in evidence.faults if fault.kind == Kind.FREEZE]
+    # A freeze can come between a worker's last look at the clock and the task's first line.
+    starts = sorted(
+        run.began
+        for case in evidence.cases()
+        for run in case.runs
+        if case.order.task == "rated"
+        and not any(f.worker == run.worker and f.began <= run.began <= f.ended + _CLOCK_ERROR for f in frozen)
+    )
+    for first, later in zip(starts, starts[RATE:], strict=False):
+        if later - first < 1:
+            yield f"{RATE + 1} rated jobs started within {later - first:.3f} s of {first}"
+
+
+def _starts_before_end(case: Case, of: Case) -> bool:
+    return any(run.began < kept.began for kept in of.runs if of.job.keeps(kept) for run in case.runs)
+
+
+@invariant
+def order_holds(evidence):
+    for cases in _by_customer(evidence, "ordered"):
+        for producer in (0, 2):  # the other's calls overlap, and so have no order
+            own = [case for case in cases if case.order.number % 3 == producer and case.order.id]
+            for earlier, later in itertools.pairwise(own):
+                if _starts_before_end(later, of=earlier):
+                    yield _about(later, f"ran before job {earlier.order.number} had ended")
+
+
+@invariant
+def one_job_per_unique_key(evidence):
+    yield from _crowds(evidence, "unique", 1)
+    keys = {
+        case.job.id: case.order.arguments["customer"] for cases in _by_customer(evidence, "unique") for case in cases
+    }
+    for order in evidence.orders:
+        is_stored = order.number in evidence.copies_of
+        if order.duplicate_of and (is_stored or keys.get(order.duplicate_of) != order.arguments["customer"]):
+            yield f"job {order.number} was wrongly called a duplicate: {order}"
+
+
+@invariant
+def none_starts_before_its_parents_end(evidence):
+    by_id = {case.job.id: case for case in evidence.cases()}
+    for case in by_id.values():
+        for job_id in case.order.after:
+            if job_id in by_id and _starts_before_end(case, of=by_id[job_id]):
+                yield _about(case, f"started before job {job_id} had ended")
 
 
 def _held_until(evidence: Evidence, run: Run, job) -> float:

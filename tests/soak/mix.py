@@ -15,8 +15,8 @@ def _keyed(rng: Random) -> dict:
 
 # Parts in 10,000; the task; and the order's arguments, delay and time until it is cancelled.
 _MIX = [
-    (4700, "quick", lambda rng: ({},)),
-    (4700, "aquick", lambda rng: ({},)),
+    (4610, "quick", lambda rng: ({},)),
+    (4605, "aquick", lambda rng: ({},)),
     (200, "quick", lambda rng: ({}, rng.uniform(1, 3))),
     (60, "sleepy", lambda rng: ({"seconds": rng.uniform(0.005, 0.1)},)),
     (60, "asleepy", lambda rng: ({"seconds": rng.uniform(0.005, 0.1)},)),
@@ -27,6 +27,11 @@ _MIX = [
     (15, "isolated", lambda rng: ({"seconds": rng.uniform(0, 0.2)},)),
     (15, "once", lambda rng: ({"seconds": rng.uniform(0, 0.2)},)),
     (100, "keyed", lambda rng: (_keyed(rng),)),
+    (40, "narrow", lambda rng: ({"seconds": rng.uniform(0.002, 0.03)},)),
+    (15, "rated", lambda rng: ({},)),
+    (50, "ordered", lambda rng: ({"failures": rng.choice([0, 0, 0, 1]), "customer": rng.randrange(12)},)),
+    (40, "unique", lambda rng: ({"seconds": rng.uniform(0.002, 0.05), "customer": rng.randrange(30)},)),
+    (40, "merge", lambda rng: ({"parents": []},)),  # whoever sends it picks them
     (10, "quick", lambda rng: ({}, 0, 0)),
     (10, "quick", lambda rng: ({}, 1, rng.uniform(0.5, 1.5))),
     (10, "asleepy", lambda rng: ({"seconds": 0.3}, 0, rng.uniform(0, 0.5))),

@@ -5,6 +5,7 @@ import itertools
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from random import Random
@@ -23,6 +24,7 @@ class Producers:
         self._app, self._seed, self._jobs, self._seconds, self._stop = app, seed, jobs, seconds, stop
         self._acknowledged = [0, 0, 0]  # by each producer
         self._to_cancel: queue.PriorityQueue[tuple[float, int, Order, Job]] = queue.PriorityQueue()
+        self._recent: list[deque[Order]] = [deque(maxlen=3) for _ in self._acknowledged]  # to wait for
         self._began = time.monotonic()
         self._finished: set[int] = set()
 
@@ -68,6 +70,10 @@ class Producers:
                     time.sleep(0.005)
                     continue
                 batch = list(itertools.islice(orders, rng.randint(1, largest)))
+                for order in batch:
+                    if order.task == "merge":
+                        order.after = [parent.id for parent in self._recent[producer]]
+                        order.arguments = {"parents": [parent.number for parent in self._recent[producer]]}
                 self.orders.extend(batch)
                 yield batch
                 if batch[0].id is None:
@@ -76,8 +82,13 @@ class Producers:
             self._finished.add(producer)
 
     def _note(self, producer: int, order: Order, job: Job) -> None:
+        if job.duplicate:
+            order.duplicate_of = job.id
+            return
         order.id = job.id
         self._acknowledged[producer] += 1
+        if order.task in ("aquick", "sleepy", "asleepy", "keyed") and order.cancel_after is None:
+            self._recent[producer].append(order)
         if order.cancel_after is not None:
             self._to_cancel.put((time.monotonic() + order.cancel_after, order.number, order, job))
 
@@ -95,4 +106,5 @@ class Producers:
 def _request(order: Order, first_of_call: Order) -> dict:
     order.call, order.sent_at = first_of_call.number, time.monotonic()
     options = {"delay": order.delay} if order.delay else {}
+    options |= {"after": order.after} if order.after else {}
     return {"name": order.task, "arguments": {"number": order.number, **order.arguments}, **options}

@@ -2,13 +2,16 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
-from stoker import App, Backoff, Keep, current_job
+from stoker import App, Backoff, Keep, StoreUnavailable, current_job
 
 from . import ledger
 from .settings import STORE_TIMEOUT
 
 ATTEMPTS = 5
+NARROW = 2
+RATE = 10
 QUEUES = ("default", "special")
 
 
@@ -38,7 +41,17 @@ async def asleepy(number: int, seconds: float) -> str:
         return tag
 
 
-def flaky(number: int, failures: int) -> str:
+def merge(number: int, parents: list[int]) -> str:
+    while True:  # so that an outage spends no attempt
+        with suppress(StoreUnavailable):
+            inputs = current_job().inputs
+            break
+    with ledger.recorded(number) as tag:
+        assert [int(result.rpartition(":")[2]) for result in inputs] == parents
+        return tag
+
+
+def flaky(number: int, failures: int, customer: int | None = None) -> str:
     with ledger.recorded(number) as tag:
         if current_job().attempt <= failures:
             raise PlannedFailure(tag)
@@ -48,12 +61,16 @@ def flaky(number: int, failures: int) -> str:
 def build_app(url: str | None = None) -> App:
     # Nothing is pruned, so that every job can be accounted for at the end.
     app = App(url, store_timeout=STORE_TIMEOUT, attempts=ATTEMPTS, backoff=Backoff.fixed(0.1), keep_completed=Keep())
-    for function in (quick, aquick, sleepy, asleepy, flaky):
+    for function in (quick, aquick, sleepy, asleepy, flaky, merge):
         app.task(function, name=function.__name__)
     special = app.queue("special")
     special.task(sleepy, name="isolated", isolated=True)
     special.task(sleepy, name="once", on_crash="fail")
     special.task(sleepy, name="keyed", key="{customer}")
+    special.task(sleepy, name="narrow", concurrency=NARROW)
+    special.task(quick, name="rated", rate=f"{RATE}/s")
+    special.task(flaky, name="ordered", key="line {customer}", ordered=True)
+    special.task(sleepy, name="unique", unique="{customer}")
     app.on("completed")(lambda job: ledger.confirm(job.result()))
     return app
 

@@ -11,6 +11,7 @@ from .invariants import violations_in
 from .ledger import Run
 from .run import STORES, server_for, soak
 from .schedule import tracks_for
+from .tasks import NARROW, RATE
 
 
 @pytest.mark.timeout(900)
@@ -60,7 +61,7 @@ def test_a_stuck_job_is_caught(status):
 
 
 def test_a_permit_left_behind_is_caught():
-    assert broken(leftovers=["permits:1"]) == {"none_stuck"}
+    assert broken(leftovers=["gate:1"]) == {"none_stuck"}
 
 
 @pytest.mark.parametrize(
@@ -135,3 +136,29 @@ def test_an_overlap_on_one_key_is_caught_unless_the_holder_was_taken_for_dead():
     assert broken(orders, [holder, other], [replace(JOB, result="first"), other_job], faults=[freeze]) == {
         "one_job_per_key"
     }
+
+
+def history(task, starts, lasting=0.01, **of_orders):
+    """Jobs of one customer and one producer, which each ran once."""
+    numbers = range(0, 3 * len(starts), 3)
+    return {
+        "orders": [Order(n, task, {"customer": 7}, call=n, id=f"id {n}", **of_orders) for n in numbers],
+        "runs": [
+            Run(str(n), n, 1, "0.1", 100, began=at, ended=at + lasting, outcome="returned")
+            for n, at in zip(numbers, starts, strict=True)
+        ],
+        "stored": [Stored(f"id {n}", n, "completed", 1, result=str(n)) for n in numbers],
+    }
+
+
+def test_each_breach_of_flow_control_is_caught():
+    assert broken(**history("narrow", range(NARROW), lasting=9)) == set()
+    assert broken(**history("narrow", range(NARROW + 1), lasting=9)) == {"concurrency_holds"}
+    assert broken(**history("rated", [1] * RATE + [2])) == set()
+    assert broken(**history("rated", [1] * RATE + [1.99])) == {"the_rate_holds"}
+    assert broken(**history("ordered", [1, 2])) == set()
+    assert broken(**history("ordered", [2, 1])) == {"order_holds"}
+    assert broken(**history("unique", [1, 2], lasting=9)) == {"one_job_per_unique_key"}
+    assert broken(**history("unique", [1], duplicate_of="id 0")) == {"one_job_per_unique_key"}
+    assert broken(**history("merge", [1, 2], after=["id 0"])) == set()
+    assert broken(**history("merge", [2, 1], after=["id 0"])) == {"none_starts_before_its_parents_end"}

@@ -116,6 +116,17 @@ keyed = app.task(_work, name="keyed", key="{tag}")
 isolated = app.task(_work, name="isolated", queue="apart", isolated=True)
 once = app.task(_work, name="once", queue="apart", on_crash="fail")
 
+rated = app.task(_work, name="rated", rate="5/s")
+alone = app.task(_work, name="alone", concurrency=1)
+
+
+@app.task(name="in_order", key="{who}", ordered=True, attempts=5)
+def in_order(who: str, number: int, how: str = "sleep") -> None:
+    journal.note("step", who, number=number)
+    if current_job().attempt == 1:
+        _behave(who, how, 0)
+
+
 if "newcomer" in TRAITS:
     app.task(_work, name="newcomer")
 

@@ -38,6 +38,9 @@ _FILE_ENDINGS = (".jsonl", ".ndjson")
 @click.option("--attempts", type=int, metavar="N", help="Runs in all, the first included.")
 @click.option("--timeout", type=values.duration, metavar="TIME", help="Stop a run that takes longer.")
 @click.option("--key", metavar="TEMPLATE", help="The job's key, such as {customer_id}.")
+@click.option("--unique", metavar="TEMPLATE", help="Store nothing while such a job is unfinished, as in {order_id}.")
+@click.option("--after", multiple=True, metavar="ID,ID", help="Jobs that must end first.")
+@click.option("--if-failed", type=click.Choice(["fail", "run"]), help="If one of those fails. Default: fail.")
 @click.option("--wait", is_flag=True, help="Wait for the result and print it. Fail if the job fails.")
 @click.option("--wait-timeout", type=values.duration, metavar="TIME", help="Wait, but no longer than this.")
 @store_options
@@ -67,6 +70,7 @@ def command(
         file, text = text, None
     if (text is not None) + bool(pairs) + (file is not None) > 1:
         raise click.UsageError("Give the arguments in one way: as JSON, with --arg, or with --file.")
+    given["after"] = values.listed(given["after"]) or None
     options = {option: value for option, value in given.items() if value is not None}
     checked(checks.name("A task's name", name), options, JobOptions)
     app = open_app(address, url, namespace, create=True)
@@ -81,19 +85,25 @@ def command(
     else:
         prepared = [app.prepare(name, _from_pairs(app, name, pairs), **options) if text is None else prepare(text)]
     jobs = app.enqueue_many(prepared)
+    duplicates = sum(job.duplicate for job in jobs)
 
     wait = wait or wait_timeout is not None
     if wait or not as_json:
-        what = f"job {jobs[0].id}" if file is None else counted(len(jobs), "job")
+        what = f"job {jobs[0].id}" if file is None else counted(len(jobs) - duplicates, "job")
         where = f" on the queue {jobs[0].queue}" if jobs else ""
-        (remark if wait else say)(f"Enqueued {what}{where} in {described(app)}.")
+        if duplicates and file is None:
+            line = f"Enqueued nothing: {what} has the same unique key, and is {jobs[0].status}."
+        else:
+            left_out = f" Left out {counted(duplicates, 'duplicate')}." if duplicates else ""
+            line = f"Enqueued {what}{where} in {described(app)}.{left_out}"
+        (remark if wait else say)(line)
     if wait:
         _wait_for(jobs, wait_timeout)
     if as_json and file is None:
-        print_json(jobs[0].as_dict())
+        print_json(jobs[0].as_dict() | {"duplicate": jobs[0].duplicate})
     elif as_json:
         results = {"results": [job.as_dict()["result"] for job in jobs]} if wait else {}
-        print_json({"enqueued": len(jobs), "ids": [job.id for job in jobs], **results})
+        print_json({"enqueued": len(jobs) - duplicates, "ids": [job.id for job in jobs], **results})
     elif wait:
         for job in jobs:
             say(compact(job.as_dict()["result"]))

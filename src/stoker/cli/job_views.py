@@ -57,6 +57,8 @@ def print_one(job: Job[Any]) -> None:
         ("Priority", job.priority),
         ("Attempt", f"{job.attempt} of {job.attempts}"),
         ("Progress", f"{job.progress}%" if job.progress else None),
+        ("Inputs", "{:,} of {:,} done".format(*job.count_inputs()) if job.after else None),
+        ("Schedule", job.schedule),
         ("Created", local_time(job.created_at)),
         ("Due", local_time(job.run_at)),
         ("Started", local_time(job.started_at)),

@@ -14,7 +14,7 @@ from stoker.cli.output import counted
 from stoker.cli.tables import STYLES, cell, new_table
 from stoker.demo import shop
 
-_COLUMNS = ("waiting", "delayed", "active", "completed", "failed")
+_COLUMNS = ("waiting", "delayed", "blocked", "active", "completed", "failed")
 _NEWS_LINES = 5
 
 
@@ -25,7 +25,7 @@ def ended(counts: Mapping[str, int]) -> int:
 def introduction(app: App, orders: int, pid: int) -> Text:
     return Text.assemble(
         ("\nStoker demo", "bold"),
-        f": {orders} orders fan out to stock, mail and analytics.\n",
+        f": {orders} orders fan out to stock, courier, mail and analytics.\n",
         cell(f"Store   {app.url}", "dim"),
         (f"\nWorker  stoker worker {shop.__name__}:app (pid {pid})\n", "dim"),
     )
@@ -39,14 +39,14 @@ def frame(
     for queue, total in expected.items():
         numbers = [cell(counts[queue][s], STYLES[s] if counts[queue][s] else "dim") for s in _COLUMNS]
         table.add_row(cell(queue, "bold"), _bar(ended(counts[queue]), total), *numbers)
-    progress = 100 if report.status == Status.COMPLETED else report.progress
+    done, parts = report.count_inputs()
     table.add_row()
-    table.add_row(cell("sales report"), _bar(progress, 100), cell(f"{progress}%"))
+    table.add_row(cell("sales report"), _bar(done, parts), cell(f"{done}/{parts}"))
     return Group(table, Text(), cell("Receipts that met trouble", "bold"), *_news(receipts))
 
 
 def _bar(done: int, total: int) -> ProgressBar:
-    return ProgressBar(total, done, width=18, complete_style="cyan", finished_style="green")
+    return ProgressBar(total, done, width=12, complete_style="cyan", finished_style="green")
 
 
 def _news(receipts: Sequence[Job[Any]]) -> list[Text]:

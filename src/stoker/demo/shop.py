@@ -1,4 +1,4 @@
-"""A small shop. Each order fans out to the stock, mail and analytics queues.
+"""A small shop. Each order fans out to the stock, courier, mail and analytics queues.
 
 stoker demo                            # all of it, with live progress
 stoker worker stoker.demo.shop:app     # or by hand: a worker in one terminal,
@@ -21,6 +21,7 @@ app = App()  # $STOKER_URL, or the file stoker.db
 
 orders = app.queue("orders")
 stock = app.queue("stock")
+courier = app.queue("courier", rate="20/s")  # all that our partner allows, however many workers we run
 mail = app.queue("mail", attempts=5, backoff=Backoff.exponential(0.5))
 analytics = app.queue("analytics")
 
@@ -48,6 +49,12 @@ class Order:
 
 
 @dataclass
+class Sales:
+    revenue: Decimal
+    units: dict[str, int]
+
+
+@dataclass
 class Report:
     revenue: Decimal
     best_seller: str
@@ -59,9 +66,10 @@ class Report:
 @orders.task
 def place_order(order: Order) -> None:
     time.sleep(0.05)
-    # One write, so the three are stored together or not at all.
+    reserving = reserve_stock.using(priority=10).prepare(order.id, order.items)
+    # One write, so the four are stored together or not at all.
     follow_ups: list[Prepared[object]] = [
-        reserve_stock.using(priority=10).prepare(order.id, order.items),
+        book_pickup.using(after=reserving).prepare(order.id),
         send_receipt.prepare(order),
         record_sale.prepare(order.id, order.total, order.placed_at),
     ]
@@ -72,6 +80,13 @@ def place_order(order: Order) -> None:
 def reserve_stock(order_id: int, items: list[Item]) -> int:
     time.sleep(0.03 * len(items))
     return sum(item.quantity for item in items)
+
+
+@courier.task(unique="{order_id}")
+async def book_pickup(order_id: int) -> str:
+    (units,) = await current_job().ainputs()
+    await asyncio.sleep(0.04)
+    return f"One parcel of {units} items for order {order_id}"
 
 
 @mail.task
@@ -89,15 +104,28 @@ def record_sale(order_id: int, total: Decimal, at: datetime) -> None:
     time.sleep(0.02)
 
 
-@analytics.task
-def sales_report(sold: list[Order]) -> Report:
+@analytics.task(concurrency=2)
+def count_sales(sold: list[Order]) -> Sales:
     units: Counter[str] = Counter()
     for done, order in enumerate(sold, 1):
-        time.sleep(2 / len(sold))
+        time.sleep(0.08)
         for item in order.items:
             units[item.product] += item.quantity
         current_job().report_progress(100 * done / len(sold))
-    return Report(sum((order.total for order in sold), Decimal(0)), units.most_common(1)[0][0])
+    return Sales(sum((order.total for order in sold), Decimal(0)), dict(units))
+
+
+@analytics.task
+def merge_sales() -> Report:
+    parts: list[Sales] = current_job().inputs
+    units = sum((Counter(part.units) for part in parts), Counter[str]())
+    return Report(sum((part.revenue for part in parts), Decimal(0)), units.most_common(1)[0][0])
+
+
+def sales_report(sold: list[Order]) -> Job[Report]:
+    """Fans out over the orders, five to a job, and merges."""
+    parts = [count_sales.prepare(sold[first : first + 5]) for first in range(0, len(sold), 5)]
+    return merge_sales.using(after=parts).enqueue()
 
 
 @orders.task

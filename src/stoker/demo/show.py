@@ -25,13 +25,14 @@ def run(folder: Path, *, is_kept: bool) -> None:
     app.reconfigure(namespace=NAMESPACE)
     app.jobs.delete(name=list(app.tasks))  # those of an earlier demo
     sold = shop.todays_orders()
-    # One order has a bad address, which makes one more job for support. The report is another.
-    expected = {"orders": len(sold) + 1, "stock": len(sold), "mail": len(sold), "analytics": len(sold) + 1}
+    expected = dict.fromkeys(app.declared_queues, len(sold))
+    expected["orders"] += 1  # one order has a bad address, which makes a job for support
     log = folder / "worker.log"
     with _worker(log) as worker:
         console.print(screen.introduction(app, len(sold), worker.process.pid))
         began = time.monotonic()
-        report = shop.sales_report.enqueue(sold)
+        report = shop.sales_report(sold)
+        expected["analytics"] += len(report.after) + 1
         app.enqueue_many(
             shop.place_order.using(delay=turn * _BETWEEN_ORDERS).prepare(order) for turn, order in enumerate(sold)
         )

@@ -1,0 +1,268 @@
+"""Jobs that wait for others."""
+
+import asyncio
+from datetime import date
+from types import SimpleNamespace
+
+import pytest
+
+from stoker import DependencyFailed, Fatal, InvalidArguments, JobFailed, Keep, NotFound, TooLarge, current_job
+from stoker.testing import drain
+from tests.api.tools import PATIENCE, echo_task, in_loop, leftovers, only_on, total
+from tests.support.places import wait_for
+
+
+@pytest.fixture
+def broken():
+    return set()
+
+
+@pytest.fixture
+def node(app, broken):
+    """Returns its name, followed by its inputs."""
+
+    @app.task(name="node")
+    def node(name: str) -> str:
+        if name in broken:
+            raise Fatal(f"{name} is broken")
+        inputs = current_job().inputs
+        return f"{name}({','.join(map(str, inputs))})" if inputs else name
+
+    return node
+
+
+@pytest.fixture
+def diamond(app, node):
+    """[a, b then c] then d"""
+    a, b = node.prepare("a"), node.prepare("b")
+    c = node.using(after=b, queue="other").prepare("c")
+    d = node.using(after=[a, c]).prepare("d")
+    return SimpleNamespace(**dict(zip("dcba", app.enqueue_many([d, c, b, a]), strict=True)))
+
+
+def test_a_flow_runs_across_queues_with_its_inputs_in_order(app, diamond):
+    assert [job.status for job in vars(diamond).values()] == ["blocked", "blocked", "waiting", "waiting"]
+    assert diamond.d.after == [diamond.a.id, diamond.c.id]
+    assert drain(app, queues=["default"]) == 2
+    assert diamond.d.count_inputs() == (1, 2)
+    assert drain(app) == 2
+    assert (diamond.d.result(0), diamond.d.count_inputs()) == ("d(a,c(b))", (2, 2))
+    assert leftovers(app) == {}
+
+
+@pytest.mark.parametrize(
+    ("fate", "reason"), [("fail", "failed"), ("cancel", "was cancelled"), ("delete", "was deleted")]
+)
+def test_dependants_end_with_the_reason_and_are_revived_by_a_retry(app, diamond, broken, fate, reason):
+    failures = []
+    app.on("failed")(failures.append)
+    broken.add("b") if fate == "fail" else getattr(diamond.b, fate)()
+    drain(app)
+    for job, parent, why in ((diamond.c, diamond.b, reason), (diamond.d, diamond.c, "failed")):
+        with pytest.raises(JobFailed, match=rf"DependencyFailed: It waits for job {parent.id} \(node\), which {why}"):
+            job.result(0)
+        assert (job.attempt, job.started_at, job in failures) == (0, None, True)
+        with pytest.raises(DependencyFailed, match=parent.id):
+            job.retry()
+    if fate != "delete":
+        broken.clear()
+        assert diamond.b.retry()
+        assert [job.refresh().status for job in (diamond.c, diamond.d)] == ["blocked"] * 2
+        assert drain(app) == 3
+        assert diamond.d.result(0) == "d(a,c(b))"
+        assert leftovers(app) == {}
+
+
+def test_a_job_is_revived_only_when_all_of_its_failed_parents_are(app, node, broken):
+    broken.update("ab")
+    a, b = node.enqueue("a"), node.enqueue("b")
+    last = node.using(after=[a, b]).enqueue("c")
+    drain(app)
+    broken.clear()
+    a.retry()
+    drain(app)
+    assert last.refresh().status == "failed"
+    b.retry()
+    drain(app)
+    assert last.result(0) == "c(a,b)"
+
+
+def test_retrying_everything_that_failed_revives_the_flow(app, diamond, broken):
+    broken.add("b")
+    drain(app)
+    broken.clear()
+    assert app.jobs.retry(status="failed") == 3
+    drain(app)
+    assert diamond.d.result(0) == "d(a,c(b))"
+
+
+def test_a_cancelled_dependant_stays_cancelled_until_it_is_retried(app, diamond, broken):
+    assert diamond.c.cancel()
+    broken.add("b")
+    drain(app)
+    broken.clear()
+    diamond.b.retry()
+    drain(app)
+    assert (diamond.c.refresh().status, diamond.d.refresh().status) == ("cancelled", "failed")
+    diamond.c.retry()
+    drain(app)
+    assert diamond.d.result(0) == "d(a,c(b))"
+
+
+def test_if_failed_run_gets_none_for_what_failed(app, node, broken):
+    broken.add("b")
+    parents = [node.enqueue(name) for name in "abc"]
+    last = node.using(after=parents, if_failed="run").enqueue("d")
+    parents[2].delete()
+    drain(app)
+    assert last.result(0) == "d(a,None,None)"
+    assert leftovers(app) == {}
+
+
+def test_parents_that_have_ended_already(app, node, broken):
+    broken.add("b")
+    a, b = node.enqueue("a"), node.enqueue("b")
+    drain(app)
+    assert node.using(after=a).enqueue("c").status == "waiting"
+    doomed = node.using(after=[a.id, b]).prepare("d")
+    last = node.using(after=doomed).enqueue("e")
+    assert last.status == "failed"
+    broken.clear()
+    b.retry()
+    drain(app)
+    assert last.result(0) == "e(d(a,b))"
+
+
+def test_groups_of_none_and_one_and_repeats(app, node):
+    one = node.enqueue("a")
+    jobs = [node.using(after=group).enqueue("b") for group in ([], [one], iter([one, one]))]
+    drain(app)
+    assert [job.result(0) for job in jobs] == ["b", "b(a)", "b(a,a)"]
+    assert leftovers(app) == {}
+
+
+def test_a_fan_in_of_ten_thousand(app):
+    @app.task
+    async def square(n: int) -> int:
+        return n * n
+
+    @app.task
+    async def merge() -> bool:
+        return await current_job().ainputs() == [n * n for n in range(10_000)]
+
+    job = merge.using(after=(square.prepare(n) for n in range(10_000))).enqueue()
+    assert job.count_inputs() == (0, 10_000)
+    with app.worker():
+        assert job.result(100)
+    assert leftovers(app) == {}
+
+
+def test_a_fan_out_fails_and_revives_as_one(app, node, broken):
+    broken.add("a")
+    after_a = node.using(after=node.prepare("a"))
+    jobs = [*app.enqueue_many(after_a.prepare("b") for _ in range(430)), after_a.enqueue("b")]
+    assert drain(app) == 1
+    assert total(app, status="failed") == 432
+    broken.clear()
+    app.jobs.get(jobs[0].after[0]).retry()
+    with app.worker():
+        assert {job.result(PATIENCE) for job in jobs} == {"b(a)"}
+    assert leftovers(app) == {}
+
+
+@only_on("sqlite")
+def test_a_long_chain(app, node):
+    last = first = node.enqueue("first")
+    for _ in range(1500):
+        last = node.using(after=last).prepare("link")
+    (job,) = app.enqueue_many([last])
+    first.cancel()
+    assert (job.refresh().status, total(app, status="failed")) == ("failed", 1500)
+    first.retry()
+    assert total(app, status="blocked") == 1500
+
+
+def test_a_result_outlives_its_job_for_as_long_as_it_is_needed(app, node, broken):
+    @app.task(keep_completed=Keep.NOTHING)
+    def today() -> date:
+        return date(2030, 1, 2)
+
+    cleaned = node.enqueue("a")
+    last = node.using(after=[today.prepare(), cleaned], delay=90 * 86_400).enqueue("b")
+    drain(app)
+    assert app.queue("default").clean() == 1
+    broken.add("b")
+    drain(app, advance=91 * 86_400)
+    broken.clear()
+    drain(app, advance=3 * 86_400)
+    last.retry()
+    drain(app)
+    assert last.result(0) == "b(2030-01-02,a)"
+    with pytest.raises(NotFound, match="no job"):
+        last.retry()
+
+
+def test_nothing_is_left_once_a_failed_flow_is_pruned_or_deleted(app, node, diamond, broken):
+    app.queue("other")
+    broken.add("b")
+    drain(app)
+    deleted = node.using(after=diamond.a, delay=60).enqueue("e")
+    deleted.delete()
+    for _ in range(2):
+        drain(app, advance=31 * 86_400)
+    assert (total(app), leftovers(app)) == (0, {})
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_running_job_can_be_awaited(app, node, is_slow):
+    @app.task
+    async def spawn() -> str:
+        job = await node.using(after=current_job()).aenqueue("child")
+        await asyncio.sleep(0.7 * is_slow)  # past the worker's next look at what it holds
+        assert not current_job().cancelled
+        return job.id
+
+    with app.worker():
+        job = spawn.enqueue()
+        child = job.result(PATIENCE)
+        assert (app.jobs.get(child).result(PATIENCE), job.attempt) == (f"child({child})", 1)
+
+
+def test_dependants_race_their_parents_endings(app, node):
+    with app.worker():
+        jobs = [node.using(after=node.enqueue("a")).enqueue("b") for _ in range(100)]
+        assert {job.result(PATIENCE) for job in jobs} == {"b(a)"}
+    wait_for(lambda: leftovers(app) == {})
+
+
+def test_a_duplicate_brings_no_parents_and_a_duplicate_parent_is_shared(app, node):
+    once = node.using(unique=True)
+    first = once.using(after=[node.prepare("a"), once.prepare("b")]).enqueue("c")
+    assert once.using(after=node.prepare("x")).enqueue("c") == first
+    other = node.using(after=once.prepare("b")).enqueue("d")
+    assert (total(app), other.after) == (4, first.after[1:])
+    with pytest.raises(InvalidArguments, match="wait for itself"):
+        once.using(after=once.prepare("e")).enqueue("e")
+
+
+@in_loop
+async def test_a_missing_parent_is_refused_with_nothing_stored(app, node):
+    gone = node.enqueue("gone")
+    gone.delete()
+    refused, fine = await asyncio.gather(
+        node.using(after=[node.prepare("a"), gone]).aenqueue("b"), node.aenqueue("c"), return_exceptions=True
+    )
+    assert isinstance(refused, NotFound)
+    assert gone.id in str(refused)
+    assert (app.jobs.query(), leftovers(app)) == ([fine], {})
+
+
+def test_what_after_refuses(local, make_app):
+    echo = echo_task(local)
+    for after in (echo, "job", [7], [[echo.prepare(1)]]):
+        with pytest.raises(InvalidArguments, match="after takes jobs"):
+            echo.using(after=after)
+    with pytest.raises(TooLarge, match="up to 50,000"):
+        echo.using(after=iter(lambda: "0" * 26, None))
+    with pytest.raises(InvalidArguments, match="another App"):
+        echo.using(after=echo_task(make_app()).prepare(1)).enqueue(1)
