@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from stoker.app import App
 
 _SEARCH_BUDGET = 0.15
-_GROUPS = ("queue", "status", "name", "priority", "attempt")
+GROUPS = ("queue", "status", "name", "priority", "attempt")
 
 
 class Page(list[Job[Any]]):
@@ -54,7 +54,7 @@ class Jobs:
         cursor: str | None = None,
         **filters: Unpack[Filters],
     ) -> Page:
-        """A page of jobs. A search by argument stops when its time is up, and gives a cursor to go on from."""
+        """A page of jobs. A search by argument or by end stops when its time is up, and gives a cursor to go on."""
         search, order = search_for(filters, also=("sort", "limit", "cursor")), order_for(sort)
         checks.whole("limit", limit)
         after = None if cursor is None else position_of(order, cursor)
@@ -66,7 +66,7 @@ class Jobs:
             if len(found) > limit:
                 last = found[limit - 1]
                 break
-            if search.has_arguments and rows and time.monotonic() > deadline:
+            if search.tests and rows and time.monotonic() > deadline:
                 last = rows[-1]
                 break
         page = Page(Job(self._app, row) for row in found[:limit])
@@ -80,9 +80,9 @@ class Jobs:
     ) -> list[dict[str, Any]]:
         """One dict per group, with the fields of `by`, "count", and "avg_<field>" for each field of `avg`."""
         search = search_for(filters, also=("by", "avg"))
-        groups = several("a field to group by", by, lambda what, field: checks.one_of(what, field, _GROUPS)) or []
+        groups = several("a field to group by", by, lambda what, field: checks.one_of(what, field, GROUPS)) or []
         sums = several("a field to average", avg, lambda what, f: checks.one_of(what, f, get_args(SumField))) or []
-        tally = self._tally_by_reading if search.has_arguments else self._tally_in_store
+        tally = self._tally_by_reading if search.tests else self._tally_in_store
         return [
             {
                 field: STATUSES[value] if field == "status" else value
@@ -130,7 +130,7 @@ class Jobs:
         )
 
         def decide_if_matching(row: Row, now: int) -> Move | None:
-            return decide(row, now) if where.matches(row) else None
+            return decide(row, now) if where.matches(row) and search.narrow([row]) else None
 
         return sum(
             len(self.settle(search.narrow(rows), decide_if_matching).applied) for rows in store.find(where, Order())

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker import checks
 from stoker.codec import UNREADABLE, as_json_value
 from stoker.engine.formats import first_id_at, is_id
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.job import STATUSES
-from stoker.stores.rows import Filter, Order, Position, Row, SortField
+from stoker.stores.rows import FINISHED, Filter, Order, Position, Row, SortField
 
 Kind = Literal["job", "message"]
 
-_SORTS: dict[str, SortField] = {
+SORTS: dict[str, SortField] = {
     "created_at": "id",
     "id": "id",
     "run_at": "run_at",
@@ -38,16 +40,20 @@ class Filters(TypedDict, total=False):
     arguments: Mapping[str, Any] | None
     created_after: datetime | None
     created_before: datetime | None
+    finished_after: datetime | None
+    finished_before: datetime | None
 
 
 class Search(Struct):
-    """What the store can filter by, and the test of the arguments, which it cannot."""
+    """What the store can filter by, and the tests that it cannot make: of the arguments, and of the end."""
 
     where: Filter
-    has_arguments: Callable[[Row], bool] | None = None
+    tests: Sequence[Callable[[Row], bool]] = ()
 
     def narrow(self, rows: list[Row]) -> list[Row]:
-        return rows if self.has_arguments is None else list(filter(self.has_arguments, rows))
+        for test in self.tests:
+            rows = list(filter(test, rows))
+        return rows
 
 
 def several(what: str, value: Any, check: Callable[[str, Any], Any]) -> list[Any] | None:
@@ -76,7 +82,18 @@ def search_for(filters: Filters, also: tuple[str, ...] = ()) -> Search:
     arguments = filters.get("arguments")
     if arguments is not None and not isinstance(arguments, Mapping):
         raise InvalidArguments(f"arguments should be a dict by parameter name, got {checks.shown(arguments)}.")
-    return Search(where, _matcher(as_json_value("arguments", dict(arguments))) if arguments else None)
+    search = Search(where, [_matcher(as_json_value("arguments", dict(arguments)))] if arguments else [])
+    return _ending(search, filters.get("finished_after"), filters.get("finished_before"))
+
+
+def _ending(search: Search, after: datetime | None, before: datetime | None) -> Search:
+    if after is None and before is None:
+        return search
+    above = 0 if after is None else checks.instant("finished_after", after)
+    below = math.inf if before is None else checks.instant("finished_before", before)
+    wanted = search.where.statuses
+    where = replace(search.where, statuses=[status for status in FINISHED if wanted is None or status in wanted])
+    return Search(where, [lambda row: above < row.finished_at < below, *search.tests])
 
 
 def _contains(stored: Any, wanted: Any) -> bool:
@@ -102,8 +119,8 @@ def _matcher(wanted: dict[str, Any]) -> Callable[[Row], bool]:
 
 
 def order_for(sort: str) -> Order:
-    field = checks.one_of("a field to sort by", sort.removeprefix("-") if isinstance(sort, str) else sort, _SORTS)
-    return Order(_SORTS[field], sort.startswith("-"))
+    field = checks.one_of("a field to sort by", sort.removeprefix("-") if isinstance(sort, str) else sort, SORTS)
+    return Order(SORTS[field], sort.startswith("-"))
 
 
 def cursor_at(order: Order, row: Row) -> str:

@@ -1,6 +1,8 @@
 import pytest
 
+from stoker import url
 from tests.web.served import Served
+from tests.web.shop import BEARER, TOKEN, client_of, new_shop
 
 
 @pytest.fixture(autouse=True)
@@ -24,3 +26,18 @@ def serve(tmp_path):
     yield start
     for server in started:
         server.close()
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """The shop, on SQLite."""
+    app = new_shop(url("sqlite", database=tmp_path / "stoker.db"))
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def api(shop):
+    """A client of the shop's server, in this process."""
+    with client_of(shop.asgi(token=TOKEN), headers=BEARER) as client:
+        yield client

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stoker.errors import ConfigError
 from stoker.loops import new_loop
@@ -18,6 +19,7 @@ from stoker.web.dispatch import Server
 
 _BACKLOG = 2048
 _GRACE = 10
+_MOST_HEAD_BYTES = 1 << 16  # beyond the first read
 # Longer than clients and load balancers keep an idle connection, or a push could meet one just as we close it.
 _KEEP_ALIVE = 75
 
@@ -57,6 +59,22 @@ class Place(NamedTuple):
         return listener
 
 
+class _Http(HttpToolsProtocol):
+    """httptools would keep a request's line and headers in memory however long they go on."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        before = self.scope
+        super().data_received(data)  # type: ignore[arg-type, unused-ignore]
+        if self.scope is not before or self.scope is None or "method" in self.scope:
+            self._head_bytes = 0
+        elif not self.transport.is_closing():
+            self._head_bytes += len(data)
+            if self._head_bytes > _MOST_HEAD_BYTES:
+                self.send_400_response("The request's line and headers are too long.")
+
+
 class _Uvicorn(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, server: Server, on_ready: Callable[[], None]) -> None:
         super().__init__(config)
@@ -78,7 +96,7 @@ def serve(
     """Until SIGTERM or Ctrl-C, and then until the requests under way are answered."""
     config = uvicorn.Config(
         server,
-        http="httptools",
+        http=_Http,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -1,0 +1,165 @@
+"""Requests and replies, as the OpenAPI document shows them. Replies are only described here, and not built."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from stoker import checks
+from stoker.job import Status
+from stoker.web.rest.parameters import instant
+
+_Name = Annotated[str, Field(min_length=1, max_length=200)]
+_Count = Annotated[int, Field(ge=1, lt=2**31)]
+_Seconds = Annotated[float, Field(ge=0)]
+_Id = Annotated[str, Field(pattern="^[0-9a-f]{26}$")]
+_Kind = Literal["job", "message"]
+
+
+class Body(BaseModel):
+    """A member that is null counts as left out."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_nearest(cls, values: Any) -> Any:
+        for name in values if isinstance(values, dict) else ():
+            checks.one_of("a member of this body", name, cls.model_fields)
+        return values
+
+    def given(self, *without: str) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None and name not in without}
+
+
+class NewJob(Body):
+    name: _Name = Field(description="The task. It may live in another service.", examples=["shop.welcome"])
+    arguments: dict[str, Any] | None = Field(None, description="By parameter name.")
+    queue: _Name | None = None
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = Field(None, description="Higher runs first.")
+    delay: _Seconds | None = None
+    run_at: Annotated[datetime, BeforeValidator(lambda text: instant("run_at", text))] | None = None
+    attempts: _Count | None = Field(None, description="Runs in all, the first included.")
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    key: str | None = Field(None, description="A template over the arguments, such as {customer_id}.")
+    unique: bool | str | None = Field(None, description="true for all the arguments, or a template over them.")
+    after: list[_Id] | None = Field(None, description="The ids of jobs that must end first.")
+    if_failed: Literal["fail", "run"] | None = None
+
+
+class Cleaning(Body):
+    older_than: _Seconds | None = Field(None, description="Default: of any age.")
+    status: Annotated[Status, Field(strict=False)] | list[Annotated[Status, Field(strict=False)]] | None = Field(
+        None, description="Default: completed."
+    )
+    kind: _Kind | None = None
+
+
+class NewLimits(Body):
+    concurrency: _Count | None = None
+    rate: str | None = Field(None, examples=["100/m"])
+
+
+class Error(BaseModel):
+    code: str
+    message: str
+
+
+class RunError(BaseModel):
+    type: str
+    message: str
+    traceback: str
+    at: datetime
+
+
+class Job(BaseModel):
+    id: str
+    queue: str
+    name: str
+    kind: _Kind
+    status: Status
+    priority: int
+    attempt: int = Field(description="Runs begun that count.")
+    attempts: int
+    progress: int
+    errors: list[RunError]
+    created_at: datetime
+    run_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    after: list[str]
+    schedule: str | None
+    arguments: Any
+    result: Any
+
+
+class CreatedJob(Job):
+    duplicate: bool = Field(description="This unfinished job has the same unique key, so nothing was stored.")
+
+
+class CancelledJob(Job):
+    cancelled: bool = Field(description="It is certain never to start. If not, it has ended or was told to stop.")
+
+
+class JobPage(BaseModel):
+    data: list[Job]
+    next_cursor: str | None = Field(description="While it is not null there may be more, even after a short page.")
+
+
+class Group(BaseModel):
+    """Also holds each field of `by`, and avg_FIELD for each of `avg`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    count: int
+
+
+class Groups(BaseModel):
+    data: list[Group]
+
+
+class Changed(BaseModel):
+    count: int
+
+
+class Limits(BaseModel):
+    concurrency: int | None
+    rate: str | None
+    overridden: list[Literal["concurrency", "rate"]] = Field(description="Those that an operator has set.")
+
+
+class Queue(BaseModel):
+    name: str
+    paused: bool
+    counts: dict[Status, int]
+    limits: Limits
+
+
+class Queues(BaseModel):
+    data: list[Queue]
+
+
+class RunningJob(BaseModel):
+    id: str
+    name: str
+    queue: str
+    started_at: datetime
+
+
+class Worker(BaseModel):
+    id: str
+    host: str
+    pid: int
+    queues: list[str]
+    processes: int
+    concurrency: int
+    started_at: datetime
+    seen_at: datetime
+    stopping: bool
+    running: list[RunningJob]
+
+
+class Workers(BaseModel):
+    data: list[Worker]

@@ -1,0 +1,18 @@
+"""/api/workers."""
+
+from __future__ import annotations
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from stoker.web.replies import Json
+from stoker.web.rest import shapes
+from stoker.web.rest.routing import app_of, new_router
+
+router = new_router("workers")
+
+
+@router.get("", response_model=shapes.Workers)
+def list_workers(request: Request) -> Response:
+    """The workers that are alive, and what each was running at its last heartbeat."""
+    return Json({"data": app_of(request).workers()})
