@@ -1,0 +1,159 @@
+"""`stoker schedules`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from stoker import checks
+from stoker.app import App
+from stoker.cli.output import compact, json_option, print_json, remark, say
+from stoker.cli.target import described, looks_like_address, open_app, store_options
+from stoker.errors import NotFound
+from stoker.schedules.schedule import Schedule
+
+_ON_ALL = ("list", "pause", "resume")
+_ACTIONS = (*_ON_ALL, "show", "trigger", "enable", "disable", "delete")
+_STYLES = {"active": "green", "paused": "yellow", "disabled": "yellow", "broken": "red"}
+_EVERY_ONE = 2**31 - 1
+
+
+@click.command("schedules")
+@click.argument("words", metavar="[APP] [show|trigger|enable|disable|delete NAME... | pause | resume]", nargs=-1)
+@store_options
+@json_option
+def command(words: Sequence[str], url: str | None, namespace: str | None, as_json: bool) -> None:
+    """List, trigger, enable or disable schedules.
+
+    \b
+      stoker schedules shop:app
+      stoker schedules show daily-report
+      stoker schedules trigger daily-report
+      stoker schedules pause
+    """
+    address, action, names = _understand(words)
+    app = open_app(address, url, namespace)
+    if action == "list":
+        _list(app, as_json)
+    elif action in _ON_ALL:
+        (app.schedules.pause if action == "pause" else app.schedules.resume)()
+        print_json({"paused": action == "pause"}) if as_json else say(f"{action.title()}d all schedules.")
+    else:
+        # All are found first, so that a misspelt name changes nothing.
+        outcomes = [_act(action, schedule, as_json) for schedule in [_find(app, name) for name in names]]
+        if as_json:
+            print_json(outcomes)
+
+
+def _understand(words: Sequence[str]) -> tuple[str | None, str, list[str]]:
+    """The app may come before the action or after it."""
+    rest = list(words)
+    is_first = (
+        rest and rest[0] not in _ACTIONS and (len(rest) != 2 or looks_like_address(rest[0]) or rest[1] in _ACTIONS)
+    )
+    address = rest.pop(0) if is_first else None
+    action = checks.one_of("an action on schedules", rest.pop(0), _ACTIONS) if rest else "list"
+    if address is None and len(rest) > (action not in _ON_ALL) and (action == "list" or looks_like_address(rest[0])):
+        address = rest.pop(0)
+    if action in _ON_ALL and rest:
+        raise click.UsageError(
+            f"{action} covers all schedules, and takes no name. For one, use show, disable or enable."
+        )
+    if action not in _ON_ALL and not rest:
+        raise click.UsageError(f"Name the schedule to {action}.")
+    return address, action, rest
+
+
+def _find(app: App, name: str) -> Schedule:
+    if schedule := app.schedules.get(name):
+        return schedule
+    import difflib
+
+    nearest = difflib.get_close_matches(name, [each.name for each in app.schedules.query(limit=_EVERY_ONE)], n=1)
+    advice = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise NotFound(f"There is no schedule {name!r} in {described(app)}.{advice}")
+
+
+def _act(action: str, schedule: Schedule, as_json: bool) -> dict[str, object]:
+    outcome: dict[str, object]
+    if action == "show":
+        if not as_json:
+            _show(schedule)
+        return schedule.as_dict()
+    if action == "trigger":
+        job = schedule.trigger()
+        outcome, line = job.as_dict(), f"Triggered {schedule.name}: job {job.id}."
+    elif action == "delete":
+        outcome, line = {"name": schedule.name, "deleted": schedule.delete()}, f"Deleted {schedule.name}."
+    else:
+        (schedule.enable if action == "enable" else schedule.disable)()
+        outcome, line = schedule.as_dict(), f"{action.title()}d {schedule.name}."
+    if not as_json:
+        say(line)
+    return outcome
+
+
+def _timing(schedule: Schedule) -> str:
+    return f"{schedule.description} ({schedule.timezone})" if schedule.cron else schedule.description
+
+
+def _list(app: App, as_json: bool) -> None:
+    schedules = app.schedules.query(limit=_EVERY_ONE)
+    if as_json:
+        print_json([schedule.as_dict() for schedule in schedules])
+        return
+    if not schedules:
+        say(f"No schedules in {described(app)}.")
+        return
+    from stoker.cli.tables import cell, local_time, new_console, new_table
+
+    console = new_console()
+    is_wide = console.width >= 130
+    headers = ["Schedule", "Status", "When", "Next ticks", "Executed", "Errors", "Last run", "Cron", "Task"]
+    headers = headers if is_wide else headers[:6]
+    table = new_table(*headers, numbers=["Executed", "Errors"], whole=["Status", "Last run"])
+    table.columns[3].min_width = len("2030-01-31 09:00:00,")
+    for each in schedules:
+        stats = each.stats
+        row = [
+            cell(each.name),
+            cell(each.status, _STYLES.get(each.status, "dim")),
+            cell(_timing(each)),
+            cell(", ".join(map(local_time, each.next_runs(3)))),
+            cell(f"{stats.executed:,}"),
+            cell(f"{stats.errors:,}", "red" if stats.errors else "dim"),
+            cell(local_time(each.last_run)),
+            cell(each.cron),
+            cell(each.task),
+        ]
+        table.add_row(*row[: len(headers)])
+    console.print(table)
+    if app.schedules.is_paused():
+        remark("Note: all schedules are paused. `stoker schedules resume` ends that.")
+
+
+def _show(schedule: Schedule) -> None:
+    from stoker.cli.job_views import print_list
+    from stoker.cli.tables import cell, local_time, new_console, print_fields
+
+    console, stored, error = new_console(), schedule.as_dict(), schedule.last_error
+    fields = [
+        ("Schedule", schedule.name),
+        ("Status", cell(schedule.status, _STYLES.get(schedule.status, "dim"))),
+        ("Task", schedule.task),
+        ("Cron", schedule.cron),
+        ("When", _timing(schedule)),
+        *((field.title(), compact(stored[field])) for field in ("arguments", "metadata", "options") if stored[field]),
+        ("Missed", schedule.missed),
+        ("Overlap", "yes" if schedule.overlap else "no"),
+        ("Max runs", schedule.max_runs),
+        ("Next ticks", ", ".join(map(local_time, schedule.next_runs()))),
+        ("Last run", local_time(schedule.last_run)),
+        ("Last error", error and cell(f"{local_time(error.at)} {error.type}: {error.message}", "red")),
+        ("Jobs", ", ".join(f"{count:,} {name}" for name, count in schedule.stats.items())),
+    ]
+    print_fields(console, fields)
+    if runs := schedule.runs(10):
+        console.print()
+        print_list(runs)
