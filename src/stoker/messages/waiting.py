@@ -10,6 +10,7 @@ import asyncio
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Self
@@ -21,6 +22,7 @@ _POLL = 0.5  # hints may be lost; this is the guarantee
 _REVIEW_EVERY = 0.1
 _BETWEEN_HINTS = 0.002  # some stores hint at every queue's traffic
 _LINGER = 2.0
+_MOST_AWAKE = 256
 
 _Line = dict["_Place", None]
 
@@ -82,13 +84,17 @@ def hints_so_far() -> int:
     return _room.hints
 
 
-class _Place:
+class _Place(ABC):
     def __init__(self, store: Store, queue: str, hints: int, loop: object) -> None:
-        self.was_served = False
+        self.was_served = self.is_awake = False
         self._store, self._key, self._hints = store, (queue, loop), hints
 
     def wake(self) -> None:
-        raise NotImplementedError
+        self.is_awake = True
+        self._signal()
+
+    @abstractmethod
+    def _signal(self) -> None: ...
 
     def __enter__(self) -> Self:
         with _room.lock:
@@ -104,10 +110,13 @@ class _Place:
 
     def __exit__(self, *error: object) -> None:
         with _room.lock:
-            successors = 2 if self.was_served else self._is_first()
+            was_first = self._is_first()
             del self._line[self]
-            for place in islice(self._line, successors):
-                place.wake()
+            if self.was_served:
+                for place in islice((p for p in islice(self._line, _MOST_AWAKE) if not p.is_awake), 2):
+                    place.wake()
+            if was_first and self._line:  # the next one polls from now on
+                next(iter(self._line)).wake()
             if not self._line:
                 del self._lines[self._key]
 
@@ -116,6 +125,7 @@ class _Place:
 
     def _nap(self, left: float, due_in: float) -> float:
         with _room.lock:
+            self.is_awake = False
             return min(left, max(due_in, 0) + 0.001, _POLL) if self._is_first() else min(left, 3600)
 
 
@@ -124,7 +134,7 @@ class Waiter(_Place):
         super().__init__(store, queue, hints, None)
         self._woken = threading.Event()
 
-    def wake(self) -> None:
+    def _signal(self) -> None:
         self._woken.set()
 
     def sleep(self, deadline: float, due_in: float) -> bool:
@@ -142,7 +152,7 @@ class AsyncWaiter(_Place):
         super().__init__(store, queue, hints, self._loop)
         self._woken = asyncio.Event()
 
-    def wake(self) -> None:
+    def _signal(self) -> None:
         with suppress(RuntimeError):  # its loop is closed
             self._loop.call_soon_threadsafe(self._woken.set)
 
