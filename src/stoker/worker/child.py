@@ -1,4 +1,4 @@
-"""The process of a runner. `launch` starts one, and `main` is what it runs."""
+"""The process of a runner, or of the health checks. `launch` starts one, and `main` is what it runs."""
 
 from __future__ import annotations
 
@@ -15,14 +15,20 @@ import tempfile
 import threading
 import traceback
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from stoker.errors import ConfigError
 from stoker.loading import load_app
 from stoker.logs import log_to_stderr
 from stoker.loops import new_loop
+from stoker.masking import scrubbed
+from stoker.worker.checker import serve_checks
 from stoker.worker.protocol import Board, StartFailed, framed
 from stoker.worker.runner import Runner
+
+if TYPE_CHECKING:
+    from stoker.app import App
+    from stoker.worker.config import WorkerConfig
 
 # Signals sent to the whole process group are the supervisor's to act on. A handler, not SIG_IGN,
 # which the programs that a task starts would inherit. Settings come on stdin, since a URL holds a password.
@@ -45,7 +51,8 @@ class Child(NamedTuple):
     board: Board
 
 
-def launch(settings: dict[str, Any], cells: int) -> Child:
+def launch(app: App, config: WorkerConfig, address: str | None, cells: int) -> Child:
+    """With no cells for jobs, it runs health checks."""
     size = Board.size(cells)
     command = [sys.executable, "-P", "-c", _BOOTSTRAP]
     ours, theirs = socket.socketpair()
@@ -65,7 +72,12 @@ def launch(settings: dict[str, Any], cells: int) -> Child:
                 process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=list(handles.values()))
     assert process.stdin is not None
     everything = {
-        **settings,
+        "address": address,
+        "url": app.settings.url,
+        "namespace": app.namespace,
+        "tasks": list(app.tasks),
+        "log_level": config.log_level,
+        "log_format": config.log_format,
         **handles,
         "size": size,
         "path": list(map(str, sys.path)),
@@ -118,12 +130,17 @@ def main(settings: dict[str, Any]) -> None:
             raise ConfigError(f"{settings['address']} no longer declares {missing[0]}. Restart the worker.")
         app.reconfigure(url=settings["url"], namespace=settings["namespace"], housekeeping=False)
         if settings["log_level"]:
-            log_to_stderr(settings["log_level"])
-        runner = Runner(app, channel, board, on_abandoned=lambda: os._exit(1))
+            log_to_stderr(settings["log_level"], settings["log_format"])
+        app.metrics.leave_to_supervisor()
+        if not board.cells:
+            serve_checks(app, channel)
+            os._exit(0)
+        runner = Runner(app, channel, board, on_abandoned=lambda: os._exit(1), is_apart=True)
         gc.freeze()
         _serve(runner)
     except Exception:
-        channel.sendall(framed(StartFailed(traceback.format_exc().encode(errors="backslashreplace").decode())))
+        reason = scrubbed(traceback.format_exc())
+        channel.sendall(framed(StartFailed(reason.encode(errors="backslashreplace").decode())))
         sys.exit(1)
     if runner.is_busy:
         # Stay, so that the supervisor can still find and kill whatever those jobs have started.

@@ -28,6 +28,8 @@ class WorkerConfig:
     max_jobs: int | None
     max_memory: int | None  # bytes
     log_level: str | None  # for the processes that it starts
+    log_format: str | None
+    is_scraped: bool  # whether anyone could read its metrics, StatsD aside
 
     @classmethod
     def of(
@@ -43,6 +45,8 @@ class WorkerConfig:
         max_jobs: int | None = None,
         max_memory: int | None = None,
         log_level: str | None = None,
+        log_format: str | None = None,
+        is_scraped: bool = True,
     ) -> WorkerConfig:
         names = several("A queue's name", queues, checks.name)
         if names == []:
@@ -59,4 +63,6 @@ class WorkerConfig:
             None if max_jobs is None else checks.whole("max_jobs", max_jobs),
             None if max_memory is None else checks.whole("max_memory", max_memory, most=2**62),
             log_level,
+            log_format,
+            is_scraped,
         )

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from stoker.checks import as_datetime
 from stoker.engine.records import RunningInfo
 from stoker.errors import ConfigError, ProcessDied
-from stoker.logs import quoted
+from stoker.logs import about, quoted
+from stoker.observe.catalogue import DEATHS
 from stoker.stores.rows import Row
 from stoker.worker import child, protocol
 from stoker.worker.config import WorkerConfig
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _TIME_TO_HEED_CANCEL = 0.5
 _IDLE_LIFE = 60.0
 _TIME_TO_TIDY = 30.0
+_TIME_TO_START = 60.0
 _MOST_STARTING = max(os.cpu_count() or 1, 2)
 
 
@@ -63,6 +65,7 @@ class Crew:
         self._no_start_before = 0.0
         self._failed_starts = 0
         self._measured_at = 0.0
+        self._staffed_at = time.monotonic()
         self._events: list[tuple[str, Row]] = []
 
     # Starting.
@@ -79,15 +82,9 @@ class Crew:
     def _launch(self, *, isolated: bool) -> None:
         if time.monotonic() < self._no_start_before or (isolated and self.is_cut_short):
             return
-        settings = {
-            "address": self._address,
-            "url": self._app.settings.url,
-            "namespace": self._app.namespace,
-            "tasks": list(self._app.tasks),
-            "log_level": self._config.log_level,
-        }
+        cells = 1 if isolated else cells_for(self._config)
         try:
-            process, channel, board = child.launch(settings, 1 if isolated else cells_for(self._config))
+            process, channel, board = child.launch(self._app, self._config, self._address, cells)
         except OSError as error:
             self._start_failed(str(error))
         else:
@@ -126,6 +123,8 @@ class Crew:
     # What the processes report.
 
     def on_report(self, station: Station, report: protocol.Report) -> None:
+        if report.metrics:
+            self._app.metrics.registry.merge(report.metrics)
         for job_id, percent in report.progress:
             self._ledger.note_progress(job_id, percent)
         for cell in report.overdue:
@@ -153,6 +152,7 @@ class Crew:
             self._app.logger.error(f"The lifespan of {station} failed:{quoted(station.failure)}")
         elif not station.was_killed and (station.tickets or not station.was_told_to_stop):
             self._app.logger.error(f"{str(station).capitalize()} {ending}.")
+            self._app.metrics.registry.record(DEATHS, (), 1)
 
         for cell, ticket in station.tickets.items():
             mark = station.board.marks[cell]
@@ -180,6 +180,20 @@ class Crew:
     @property
     def has_events(self) -> bool:
         return bool(self._events) and not self._failed_starts and self._shared_wanted > 0
+
+    def fault(self, patience: float) -> str:
+        """Why none of the shared processes could start a job, unless that is because they are full."""
+        on_duty = [station for station in self.stations if station.takes_jobs and not station.is_isolated]
+        if not on_duty:
+            is_overdue = time.monotonic() - self._staffed_at > max(patience, _TIME_TO_START)
+            return "The worker has no process to run jobs in." if self._failed_starts or is_overdue else ""
+        now = self._staffed_at = time.monotonic()
+        for station in on_duty:
+            if now - station.board.pulse[0] < patience:
+                return ""
+            if sum([station.board.marks[cell] > 0 for cell in station.tickets]) >= self._config.concurrency:
+                return ""
+        return f"The event loop of {on_duty[0]} has been blocked for {now - on_duty[0].board.pulse[0]:.0f} s."
 
     def running(self) -> list[RunningInfo]:
         return [
@@ -238,7 +252,7 @@ class Crew:
         # A coroutine may be late only because a neighbour holds the loop. Then it is merely a suspect.
         ticket.is_overdue |= station.is_isolated or holds_loop
         if not (station.was_killed or station.is_isolated):
-            self._app.logger.warning(
+            about(self._app.logger, ticket.row).warning(
                 f"{ticket.row.name} {ticket.row.id} is past its timeout and cannot be cancelled. Killing {station}."
             )
         station.kill()

@@ -12,7 +12,7 @@ from stoker.engine.formats import describe_error
 from stoker.engine.moves import Verdict
 from stoker.errors import ConfigError, Fatal, InvalidArguments, JobTimeout, Retry
 from stoker.job import Job
-from stoker.logs import log_error
+from stoker.logs import about, log_error
 from stoker.options import Policy
 from stoker.plugins import entered
 from stoker.running import Run, RunningJob, current_run
@@ -72,7 +72,8 @@ def judge(app: App, row: Row, error: BaseException) -> Verdict:
         try:
             return users()
         except (Exception, SystemExit) as fault:
-            log_error(app.logger, f"The {option} of {row.name} failed on job {row.id}, so the default applies", fault)
+            message = f"The {option} of {row.name} failed on job {row.id}, so the default applies"
+            log_error(about(app.logger, row), message, fault, row.payload)
             return ours()
 
     def backoff() -> float:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from stoker.engine import moves
 from stoker.engine.formats import read_notes
 from stoker.errors import ProcessDied, Unsupported
-from stoker.logs import quoted, wants_info
+from stoker.logs import about, quoted, wants_info
+from stoker.masking import scrubbed
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, FAILED, Move
 from stoker.worker import protocol
@@ -101,20 +102,20 @@ class Ledger:
 
 
 def log_stored(app: App, stored: Sequence[Move]) -> None:
-    logger = app.logger
-    for move in stored if wants_info(logger) else [move for move in stored if move.new.status != COMPLETED]:
+    for move in stored if wants_info(app.logger) else [move for move in stored if move.new.status != COMPLETED]:
         row = move.new
-        job = f"{row.name} {row.id}"
+        job, logger = f"{row.name} {row.id}", about(app.logger, row)
         errors = read_notes(row.notes).errors[-1:] if row.notes != move.old.notes else []
+        cause = quoted(scrubbed(errors[0].traceback, row.payload)) if errors else ""
         if row.status == COMPLETED:
-            logger.info(f"{job} completed in {(row.finished_at - row.started_at) / 1000:.1f} ms")
+            logger.info(
+                f"{job} completed in {(row.finished_at - row.started_at) / 1000:.1f} ms on attempt {row.attempt}"
+            )
         elif row.status == CANCELLED:
             logger.info(f"{job} was cancelled")
         elif row.status == FAILED and errors:
             when = f"for good on attempt {row.attempt}" if move.old.status == ACTIVE else "without running"
-            logger.error(f"{job} failed {when}:{quoted(errors[0].traceback)}")
+            logger.error(f"{job} failed {when}:{cause}")
         elif errors and errors != read_notes(move.old.notes).errors[-1:]:
             wait = max(row.run_at / SECOND - errors[0].at.timestamp(), 0)
-            logger.warning(
-                f"{job} failed on attempt {row.attempt}, and runs again in {wait:.1f} s:{quoted(errors[0].traceback)}"
-            )
+            logger.warning(f"{job} failed on attempt {row.attempt}, and runs again in {wait:.1f} s:{cause}")

@@ -6,12 +6,16 @@ import queue
 import socket
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
+from stoker.observe.registry import Change
 from stoker.threads import start_thread
 from stoker.worker.protocol import Outcome, Ready, Report, framed
 
 T = TypeVar("T")
+
+_METRICS_EVERY = 1.0  # while no job ends
 
 
 def _take_all(items: deque[T]) -> list[T]:
@@ -19,8 +23,10 @@ def _take_all(items: deque[T]) -> list[T]:
 
 
 class Outbox:
-    def __init__(self, channel: socket.socket, on_cut_off: Callable[[], object]) -> None:
-        self._channel, self._on_cut_off = channel, on_cut_off
+    def __init__(
+        self, channel: socket.socket, on_cut_off: Callable[[], object], take_metrics: Callable[[], list[Change]]
+    ) -> None:
+        self._channel, self._on_cut_off, self._take_metrics = channel, on_cut_off, take_metrics
         self._outcomes: deque[Outcome] = deque()
         self._progress: deque[tuple[str, int]] = deque()
         self._overdue: deque[int] = deque()
@@ -34,6 +40,12 @@ class Outbox:
     def close(self) -> None:
         self._bell.put(False)
         self._sender.join(1)
+
+    def send_last_metrics(self) -> None:
+        """After `close`, for what the end of the lifespan has recorded."""
+        if not self._sender.is_alive() and (metrics := self._take_metrics()):
+            with suppress(OSError):
+                self._channel.sendall(framed(Report([], [], [], metrics)))
 
     def put(self, outcome: Outcome) -> None:
         self._outcomes.append(outcome)
@@ -57,10 +69,15 @@ class Outbox:
         is_open = True
         try:
             while is_open:
-                is_open = self._bell.get()
+                try:
+                    is_open = self._bell.get(timeout=_METRICS_EVERY)
+                except queue.Empty:
+                    is_open = True
                 self._is_rung = False
                 # Outcomes first, so that a job's progress never comes in a later report than its end.
                 report = Report(_take_all(self._outcomes), _take_all(self._progress), _take_all(self._overdue))
-                self._channel.sendall(framed(report))
+                report.metrics = self._take_metrics()
+                if report.outcomes or report.progress or report.overdue or report.metrics:
+                    self._channel.sendall(framed(report))
         except OSError:  # a task may have closed our socket, which the supervisor would never notice
             self._on_cut_off()

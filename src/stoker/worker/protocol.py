@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import mmap
+import socket
 import struct
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 import msgspec
 from msgspec import Struct
 
 from stoker.engine.moves import Verdict
+from stoker.observe.registry import Change
 from stoker.stores.rows import Row
 
 HEADER = struct.Struct("<Q")
@@ -28,15 +32,16 @@ class Board:
     """
 
     def __init__(self, memory: mmap.mmap | bytearray) -> None:
-        self.cells = (len(memory) - 8) // 9
+        self.cells = (len(memory) - 16) // 9
         view = memoryview(memory)
         self.on_loop = view[:8].cast("q")  # 1 + the cell of the timed coroutine that holds the event loop
-        self.marks = view[8 : 8 + 8 * self.cells].cast("d")  # the monotonic time of the start, or as above
-        self.stop_flags = view[8 + 8 * self.cells :]
+        self.pulse = view[8:16].cast("d")  # the monotonic time at which that loop last came round
+        self.marks = view[16 : 16 + 8 * self.cells].cast("d")  # the monotonic time of the start, or as above
+        self.stop_flags = view[16 + 8 * self.cells :]
 
     @staticmethod
     def size(cells: int) -> int:
-        return 8 + 9 * cells
+        return 16 + 9 * cells
 
 
 class _Message(Struct, array_like=True, tag=True, gc=False):
@@ -103,10 +108,24 @@ class Report(_Message):
     outcomes: list[Outcome]
     progress: list[tuple[str, int]]  # by job id
     overdue: list[int]  # the cells of coroutines that have been cancelled for their timeout
+    metrics: list[Change] = []  # since the last report
 
 
-Order = Batch | Cancel | Announce | Recall | Stop
-Reply = Ready | StartFailed | Report
+class RunCheck(_Message):
+    """For the process that runs health checks."""
+
+    number: int
+    name: str
+
+
+class Checked(_Message):
+    number: int
+    result: bytes  # JSON
+    metrics: list[Change]
+
+
+Order = Batch | Cancel | Announce | Recall | Stop | RunCheck
+Reply = Ready | StartFailed | Report | Checked
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_order = msgspec.msgpack.Decoder(Order).decode
@@ -116,3 +135,13 @@ decode_reply = msgspec.msgpack.Decoder(Reply).decode
 def framed(message: Order | Reply) -> bytes:
     body = _encode(message)
     return HEADER.pack(len(body)) + body
+
+
+def frames(channel: socket.socket) -> Iterator[bytes]:
+    """The bodies of the messages that come, until the socket closes."""
+    with suppress(OSError), channel.makefile("rb") as stream:
+        while len(header := stream.read(HEADER.size)) == HEADER.size:
+            (size,) = HEADER.unpack(header)
+            if len(body := stream.read(size)) < size:
+                return
+            yield body

@@ -30,16 +30,28 @@ if TYPE_CHECKING:
 
 _LOOP_SHARE = 0.002  # how long jobs that never wait may keep the loop from its other work
 _CANCEL_GRACE = 0.5
+_PULSE_EVERY = 0.5
 
 
 class Runner:
-    """`on_abandoned` is called, on any thread, if the supervisor can no longer be reached."""
+    """`on_abandoned` is called, on any thread, if the supervisor can no longer be reached.
 
-    def __init__(self, app: App, channel: socket.socket, board: Board, on_abandoned: Callable[[], object]) -> None:
+    One that `is_apart` has a process of its own, and so must send the supervisor its metrics.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        channel: socket.socket,
+        board: Board,
+        on_abandoned: Callable[[], object],
+        *,
+        is_apart: bool = False,
+    ) -> None:
         self.app = app
         self.context: Any = None
         self._channel, self._board, self._on_abandoned = channel, board, on_abandoned
-        self._outbox = Outbox(channel, on_abandoned)
+        self._outbox = Outbox(channel, on_abandoned, app.metrics.take_changes if is_apart else list)
         self._for_loop, self._for_threads = Line(self._wake_coroutines), Line(self._wake_threads)
         self._slots = Slots(self._for_loop, self._for_threads)
         self._turns = itertools.count()
@@ -56,13 +68,20 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         async with lifespan(self.app) as self.context:
             self._base_context = contextvars.copy_context()
+            self._beat()
             self._outbox.open()
             start_thread("orders", self._take_orders)
             announcer = start_thread("events", self._base_context.copy().run, self._announce)
             try:
                 await self._stop.wait()
             finally:
+                self._pulse.cancel()
                 await self._wind_down(announcer)
+        self._outbox.send_last_metrics()
+
+    def _beat(self) -> None:
+        self._board.pulse[0] = monotonic()
+        self._pulse = self._loop.call_later(_PULSE_EVERY, self._beat)
 
     async def _wind_down(self, announcer: threading.Thread) -> None:
         self._is_stopping = True
@@ -104,12 +123,8 @@ class Runner:
 
     def _take_orders(self) -> None:
         try:
-            with suppress(OSError), self._channel.makefile("rb") as orders:
-                while len(header := orders.read(protocol.HEADER.size)) == protocol.HEADER.size:
-                    (size,) = protocol.HEADER.unpack(header)
-                    if len(body := orders.read(size)) < size:
-                        break
-                    self._obey(protocol.decode_order(body))
+            for body in protocol.frames(self._channel):
+                self._obey(protocol.decode_order(body))
         finally:  # also if no more threads can be started: a runner that is deaf must not stay
             self._on_abandoned()
             self._on_loop(self._stop.set)

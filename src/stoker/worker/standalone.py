@@ -7,15 +7,19 @@ import gc
 import signal
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from stoker.errors import Unsupported
 from stoker.loops import run_to_end
+from stoker.worker import child
+from stoker.worker.checker import Checker
 from stoker.worker.config import WorkerConfig
 from stoker.worker.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from stoker.app import App
+    from stoker.observe.listener import Listener
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
@@ -23,7 +27,9 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREA
 _SAME_SIGNAL = 0.03
 
 
-def run_worker(app: App, config: WorkerConfig, address: str, on_ready: Callable[[], object]) -> bool:
+def run_worker(
+    app: App, config: WorkerConfig, address: str, on_ready: Callable[[], object], listener: Listener | None = None
+) -> bool:
     """Work until a signal comes or a burst is done, and say whether every outcome was stored.
 
     The first signal drains, and a second stops at once. `address` is where the app can be imported.
@@ -43,7 +49,13 @@ def run_worker(app: App, config: WorkerConfig, address: str, on_ready: Callable[
 
         for number in STOP_SIGNALS:
             signal.signal(number, on_signal)
+        if listener is not None:
+            loop.call_soon(listener.start)  # once the supervisor has its place in the reports
         gc.freeze()
         return await supervisor.run(on_ready)
 
-    return run_to_end(work())
+    with ExitStack() as stack:
+        stack.callback(app.metrics.close)
+        if listener is not None and app.health.declared:
+            stack.callback(Checker(app, lambda: child.launch(app, config, address, 0)).close)
+        return run_to_end(work())

@@ -105,7 +105,7 @@ class Station(asyncio.Protocol):
             elif isinstance(reply, protocol.Ready):
                 self.was_ready, self.idle_since = True, time.monotonic()
                 self._overseer.on_ready(self)
-            else:
+            elif isinstance(reply, protocol.StartFailed):
                 self.failure = reply.reason
 
     def send(self, order: protocol.Order) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from stoker.engine.formats import read_notes
 from stoker.errors import StokerError, Unsupported
 from stoker.events import event_of
+from stoker.logs import about
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import Move, Row
 from stoker.threads import start_thread
@@ -23,6 +24,7 @@ from stoker.worker.crew import Crew
 from stoker.worker.desk import Desk
 from stoker.worker.dispatcher import CANNOT_ISOLATE, Dispatcher
 from stoker.worker.ledger import Ledger, log_stored
+from stoker.worker.lookout import Lookout
 from stoker.worker.pace import Pace
 from stoker.worker.plans import plan_for
 from stoker.worker.protocol import Board
@@ -65,9 +67,12 @@ class Supervisor:
         self.crew = Crew(app, config, address, self._ledger, self._pace, self._spawn, self._on_capacity)
         self._dispatcher = Dispatcher(config, self.crew, self._ledger, self._pace, can_isolate=self._can_isolate)
         self._upkeep = Upkeep(self.desk, config, self._contact, self.crew.running, self._on_news)
+        self._lookout = Lookout(app, config)
+        self._vitals = self._lookout.vitals
 
     async def run(self, on_ready: Callable[[], object], runner: tuple[socket.socket, Board] | None = None) -> bool:
         """Work until stopped, and say whether every outcome was stored. `runner` is one inside this process."""
+        self._app.health.workers.append(self._vitals)
         life = self._loop.create_task(self._live(on_ready, runner))
         try:
             endings: list[asyncio.Future[Any]] = [life, self._broken]
@@ -76,6 +81,7 @@ class Supervisor:
                 self._broken.result()
             return life.result()
         finally:
+            self._app.health.workers.remove(self._vitals)
             self._stopping.set()
             for station in self.crew.stations:
                 station.kill()
@@ -90,6 +96,7 @@ class Supervisor:
         if at_once:
             self._give_up_at = min(self._give_up_at, now + _TIME_TO_GIVE_UP)
         self.crew.is_stopping = self._upkeep.is_stopping = True
+        self._vitals.phase = "stopping"
         self._stopping.set()
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -111,10 +118,11 @@ class Supervisor:
         if not starting.done():
             return True
         starting.result()
+        self._vitals.begin()
         on_ready()
         upkeep = self._upkeep
         beating = self._spawn(upkeep.keep_beating())
-        for duty in (self._keep_exchanging, *upkeep.duties):
+        for duty in (self._keep_exchanging, *upkeep.duties, *self._lookout.duties):
             self._spawn(duty())
         start_thread("watch", self._listen)
         await self._stopping.wait()
@@ -140,6 +148,7 @@ class Supervisor:
             app.logger.warning("The app has no tasks. Import the modules that declare them where the app is made.")
         if runner is not None:
             self.crew.adopt(*runner)
+        self._lookout.begin()
         self.crew.staff()
         self.crew.grow_pool(bool(isolated))
         self._spawn(self._keep_ticking())
@@ -224,13 +233,22 @@ class Supervisor:
             # Hints may be lost; this is the guarantee.
             if time.monotonic() - self._claimed_at >= _POLL:
                 self._on_hint()
+            self._take_pulse()
+
+    def _take_pulse(self) -> None:
+        vitals = self._vitals
+        now = vitals.ticked_at = time.monotonic()
+        if now - vitals.looked_at > 1 and not self._dispatcher.room():
+            vitals.looked_at = now
+        is_cut_off = self._contact.is_lost or now >= self._upkeep.safe_until
+        vitals.fault = "The worker has lost touch with the store." if is_cut_off else self.crew.fault(vitals.patience)
 
     # Talking to the store.
 
     async def _keep_exchanging(self) -> None:
         while True:
             self._nudged.clear()
-            self._is_exchanging = True
+            self._is_exchanging, self._vitals.turned_at = True, time.monotonic()
             try:
                 await self._audit()
                 await self._exchange()
@@ -258,7 +276,8 @@ class Supervisor:
             if (row := changed[ticket.row.id]) is not None:
                 ticket.row = row
             else:
-                self._app.logger.warning(f"{ticket.row.name} {ticket.row.id} was deleted or taken from this worker.")
+                job = ticket.row
+                about(self._app.logger, job).warning(f"{job.name} {job.id} was deleted or taken from this worker.")
                 ledger.release(ticket, None)
         if halted := [ticket for ticket in tickets if ticket.is_released or read_notes(ticket.row.notes).cancel]:
             self._dispatcher.take_back(halted)
@@ -285,6 +304,8 @@ class Supervisor:
             ledger.restore_pending(outcomes)
             raise
 
+        if limit:
+            self._vitals.looked_at = time.monotonic()
         if tickets := turnover.tickets:
             self._dispatcher.accept(tickets, 0 if self._stopping.is_set() else safe_until)
         size = sum([len(ticket.row.payload) for ticket in tickets]) // max(len(tickets), 1)
@@ -310,6 +331,7 @@ class Supervisor:
             self._due_timer = self._loop.call_later(wait + 0.001, self._on_hint)
 
     def _announce(self, stored: list[Move]) -> None:
+        self._lookout.count(stored)
         log_stored(self._app, stored)
         if listeners := self._app.events.listeners:
             self.crew.announce(
