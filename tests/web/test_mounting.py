@@ -35,6 +35,11 @@ def test_everything_works_under_a_prefix(shop, around):
         assert client.get(f"{root}/queues/a/pop").json() == [1]
 
 
+def test_store_calls_use_neither_the_loop_nor_the_threads_of_the_host(shop, api, monkeypatch):
+    monkeypatch.setattr(shop, "workers", lambda: [threading.current_thread().name])
+    assert api.get("/api/workers").json()["data"][0].startswith("stoker")
+
+
 def test_it_is_closed_until_it_is_given_access(shop, monkeypatch):
     monkeypatch.setenv("STOKER_TOKEN", TOKEN)
     client = client_of(shop.asgi(), headers=BEARER)

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker.testing import drain
-from stoker.web.rest.bodies import _Nesting
+from stoker.web.nesting import Nesting
 from tests.support.places import wait_for
 from tests.web.shop import BEARER, TOKEN, client_of, new_shop, refusal
 
@@ -133,7 +133,7 @@ TEXTS = st.text('[]{}"\\a', max_size=6)
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.recursive(TEXTS, lambda v: st.lists(v) | st.dictionaries(TEXTS, v), max_leaves=8), st.integers(1, 9))
 def test_depth_is_the_same_however_the_body_is_cut(value, size):
-    raw, nesting = json.dumps(value).encode(), _Nesting()
+    raw, nesting = json.dumps(value).encode(), Nesting()
     assert max(nesting.deepest_in(raw[at : at + size]) for at in range(0, len(raw), size)) == depth_of(value)
 
 

@@ -7,7 +7,7 @@ from http.client import responses
 from typing import Any
 
 import msgspec
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from stoker import errors
 from stoker.logs import Logger, log_error
@@ -26,9 +26,7 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-class Json(Response):
-    media_type = "application/json"
-
+class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)
 

@@ -19,7 +19,7 @@ from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from stoker.web.replies import Json, Refusal
-from stoker.web.rest import jobs, queues, workers
+from stoker.web.rest import jobs, queues, schedules, workers
 
 if TYPE_CHECKING:
     from stoker.app import App
@@ -38,7 +38,7 @@ class RestApi:
             redirect_slashes=False,
         )
         self._api.state.app = app
-        for part in (jobs, queues, workers):
+        for part in (jobs, queues, workers, schedules):
             self._api.include_router(part.router)
         self._api.add_route("/api/openapi.json", self._document)
         for status in (404, 405):

@@ -1,26 +1,22 @@
-"""/api/jobs. An operation that is a plain `def` runs on a thread, so it may call the store."""
+"""/api/jobs."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, get_args
-from urllib.parse import quote
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stoker.app import App
 from stoker.errors import InvalidArguments, NotFound
 from stoker.job import STATUSES, Job
-from stoker.jobs import GROUPS, Page
+from stoker.jobs import GROUPS
 from stoker.search import SORTS, Kind
 from stoker.stores.rows import SumField
 from stoker.twins import in_thread
 from stoker.web.replies import Json, Refusal
 from stoker.web.rest import shapes
-from stoker.web.rest.parameters import BY_ARGUMENT, Parameters, choice, choices, names, paging, time_range
-from stoker.web.rest.routing import Name, app_of, new_router
+from stoker.web.rest.parameters import Parameters, choice, choices, containing, names, paging, time_range
+from stoker.web.rest.routing import Name, app_of, arguments_for, location, new_router
 
 router = new_router("jobs")
 
@@ -29,7 +25,7 @@ _FILTERS = {
     "filter[status]": choices("status", list(map(str, STATUSES)), "The status."),
     "filter[name]": names("name", "The task."),
     "filter[kind]": choice("kind", get_args(Kind), "Only jobs, or only messages."),
-    **BY_ARGUMENT,
+    **containing("arguments"),
     **time_range("created_at", "created_after", "created_before"),
     **time_range("finished_at", "finished_after", "finished_before"),
 }
@@ -42,27 +38,6 @@ _GROUPING = Parameters(
         "avg": choices("avg", get_args(SumField), "A field to average."),
     }
 )
-
-
-class _WithArguments(msgspec.Struct):
-    arguments: msgspec.Raw
-
-
-def page_of(jobs: Page) -> Response:
-    return Json({"data": [job.as_dict() for job in jobs], "next_cursor": jobs.next_cursor})
-
-
-def created(request: Request, job: dict[str, Any], *, duplicate: bool) -> Response:
-    location = f"{quote(request.scope['stoker.root'])}/api/jobs/{job['id']}"
-    return Json(job | {"duplicate": duplicate}, 200 if duplicate else 201, {"location": location})
-
-
-def _arguments(app: App, job: shapes.NewJob, body: bytes) -> dict[str, Any] | None:
-    if job.arguments and (task := app.tasks.get(job.name)):
-        # Straight to the parameters' types, so that a Decimal does not pass through a float.
-        with suppress(InvalidArguments):
-            return task.signature.decode(bytes(msgspec.json.decode(body, type=_WithArguments).arguments))
-    return job.arguments
 
 
 def _found(request: Request, id: str) -> Job[Any]:
@@ -85,16 +60,18 @@ def _required_filters(request: Request) -> dict[str, Any]:
 )
 async def create_job(request: Request, body: shapes.NewJob) -> Response:
     """Enqueue a job by its task's name. The answer comes once the job is stored."""
-    app = app_of(request)
-    job = await app.aenqueue(body.name, _arguments(app, body, await request.body()), **body.given("name", "arguments"))
+    arguments = arguments_for(request, body.name, body.arguments)
+    job = await app_of(request).aenqueue(body.name, arguments, **body.given("name", "arguments"))
     # A duplicate may be known only by its id.
-    return created(request, await in_thread(job.as_dict) if job.duplicate else job.as_dict(), duplicate=job.duplicate)
+    stored = await in_thread(job.as_dict) if job.duplicate else job.as_dict()
+    return Json(stored | {"duplicate": job.duplicate}, 200 if job.duplicate else 201, location(request, "jobs", job.id))
 
 
 @router.get("", response_model=shapes.JobPage, openapi_extra=_LISTING.documented)
 def list_jobs(request: Request) -> Response:
     """A page of jobs. A search by argument or by finished_at stops when its time is up, and gives a cursor."""
-    return page_of(app_of(request).jobs.query(**_LISTING.read(request)))
+    page = app_of(request).jobs.query(**_LISTING.read(request))
+    return Json({"data": [job.as_dict() for job in page], "next_cursor": page.next_cursor})
 
 
 @router.delete("", response_model=shapes.Changed, openapi_extra=_MATCHING.documented)

@@ -16,12 +16,10 @@ from stoker import checks
 from stoker.codec import MAX_DEPTH, UNREADABLE
 from stoker.errors import ConfigError, InvalidArguments
 
-MOST_PER_PAGE = 1000
-
+_MOST_PER_PAGE = 1000
 _MOST_VALUES = 500
 _MICROSECOND = timedelta(microseconds=1)
-_ARGUMENT = re.compile(rf"filter\[arguments\]((?:\[[^\[\]]+\]){{1,{MAX_DEPTH}}})")
-_ARGUMENTS = "filter[arguments]"
+_WITHIN = re.compile(rf"(filter\[\w+\])((?:\[[^\[\]]+\]){{1,{MAX_DEPTH}}})")  # filter[arguments][order][id]
 
 
 class Parameter(NamedTuple):
@@ -46,8 +44,8 @@ class Parameters:
             raise InvalidArguments(f"A request takes up to {_MOST_VALUES} parameters.")
         keywords: dict[str, Any] = {}
         for name, text in pairs:
-            if _ARGUMENTS in self._table and (path := _ARGUMENT.fullmatch(name)):
-                _put(name, keywords.setdefault("arguments", {}), path[1][1:-1].split("]["), _json_or_text(text))
+            if (path := _WITHIN.fullmatch(name)) and (entry := self._table.get(path[1])) and entry.read is _object:
+                _put(name, keywords, [entry.keyword, *path[2][1:-1].split("][")], _json_or_text(text))
                 continue
             entry = self._table[checks.one_of("a parameter here", name, self._table)]
             value = entry.read(name, text)
@@ -143,24 +141,23 @@ def _object(name: str, text: str) -> dict[str, Any]:
 
 
 def _size(name: str, text: str) -> int:
-    return checks.whole(name, int(text) if re.fullmatch("[0-9]{1,9}", text) else text, most=MOST_PER_PAGE)
+    return checks.whole(name, int(text) if re.fullmatch("[0-9]{1,9}", text) else text, most=_MOST_PER_PAGE)
+
+
+_SIZES = {"type": "integer", "minimum": 1, "maximum": _MOST_PER_PAGE, "default": 50}
+PAGE_SIZE = {"page[size]": Parameter("limit", _size, _SIZES, "The most that one page holds.")}
 
 
 def paging(sorts: Collection[str], default: str) -> dict[str, Parameter]:
     orders = [f"{sign}{field}" for field in sorts for sign in ("", "-")]
-    size = {"type": "integer", "minimum": 1, "maximum": MOST_PER_PAGE, "default": 50}
     return {
         "sort": choice("sort", orders, f"A field, after a - for descending. Default: {default}."),
-        "page[size]": Parameter("limit", _size, size, "The most that one page holds."),
+        **PAGE_SIZE,
         "page[cursor]": Parameter("cursor", lambda name, text: text, {"type": "string"}, "A page's next_cursor."),
     }
 
 
-BY_ARGUMENT = {
-    _ARGUMENTS: Parameter(
-        "arguments",
-        _object,
-        {"type": "string", "examples": ['{"order_id": 7}']},
-        "A JSON object that the arguments contain. filter[arguments][order_id]=7 says the same.",
-    )
-}
+def containing(field: str) -> dict[str, Parameter]:
+    description = f"A JSON object that the {field} must contain. filter[{field}][order_id]=7 says the same."
+    schema = {"type": "string", "examples": ['{"order_id": 7}']}
+    return {f"filter[{field}]": Parameter(field, _object, schema, description)}

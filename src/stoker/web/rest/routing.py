@@ -1,11 +1,17 @@
-"""What every operation shares: limits on its body, no unknown parameter, and one form for its errors."""
+"""What every operation shares: limits on its body, no unknown parameter, and one form for its errors.
+
+An operation that is a plain `def` runs on a thread, so it may call the store.
+"""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Annotated, Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
+import msgspec
 from fastapi import APIRouter, Path
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
@@ -16,6 +22,7 @@ from starlette.responses import Response
 from stoker import checks
 from stoker.app import App
 from stoker.errors import InvalidArguments
+from stoker.twins import twin
 from stoker.web.replies import Json, Refusal
 from stoker.web.rest.bodies import JsonRequest
 from stoker.web.rest.shapes import Error
@@ -28,6 +35,22 @@ Name = Annotated[str, Path(description="A / in it goes as %2F."), AfterValidator
 def app_of(request: Request) -> App:
     app: App = request.app.state.app
     return app
+
+
+def location(request: Request, collection: str, name: str) -> dict[str, str]:
+    return {"location": f"{quote(request.scope['stoker.root'])}/api/{collection}/{quote(name, safe='')}"}
+
+
+class _WithArguments(msgspec.Struct):
+    arguments: msgspec.Raw
+
+
+def arguments_for(request: Request, task: str, plain: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The body's arguments, read straight to the task's types so that a Decimal does not pass through a float."""
+    if plain and (declared := app_of(request).tasks.get(task)) and isinstance(request, JsonRequest):
+        with suppress(InvalidArguments):
+            return declared.signature.decode(bytes(msgspec.json.decode(request.raw, type=_WithArguments).arguments))
+    return plain
 
 
 def new_router(name: str) -> APIRouter:
@@ -45,6 +68,14 @@ def new_router(name: str) -> APIRouter:
 
 
 class _Operation(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        if not inspect.iscoroutinefunction(endpoint):
+            # On our threads. FastAPI's are shared with the application around us, which an outage would then starve.
+            blocking, endpoint = endpoint, twin(endpoint)
+            endpoint.__name__ = blocking.__name__
+            vars(endpoint)["__signature__"] = inspect.signature(blocking, eval_str=True)
+        super().__init__(path, endpoint, **options)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         has_parameters = "parameters" in (self.openapi_extra or {})

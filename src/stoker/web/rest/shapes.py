@@ -9,11 +9,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from stoker import checks
 from stoker.job import Status
+from stoker.schedules.schedule import ScheduleStatus
 from stoker.web.rest.parameters import instant
 
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
 _Count = Annotated[int, Field(ge=1, lt=2**31)]
 _Seconds = Annotated[float, Field(ge=0)]
+_Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+_Timeout = Annotated[float, Field(gt=0)]
+_Missed = Literal["latest", "all", "skip"]
 _Id = Annotated[str, Field(pattern="^[0-9a-f]{26}$")]
 _Kind = Literal["job", "message"]
 
@@ -38,11 +42,11 @@ class NewJob(Body):
     name: _Name = Field(description="The task. It may live in another service.", examples=["shop.welcome"])
     arguments: dict[str, Any] | None = Field(None, description="By parameter name.")
     queue: _Name | None = None
-    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = Field(None, description="Higher runs first.")
+    priority: _Priority | None = Field(None, description="Higher runs first.")
     delay: _Seconds | None = None
     run_at: Annotated[datetime, BeforeValidator(lambda text: instant("run_at", text))] | None = None
     attempts: _Count | None = Field(None, description="Runs in all, the first included.")
-    timeout: Annotated[float, Field(gt=0)] | None = None
+    timeout: _Timeout | None = None
     key: str | None = Field(None, description="A template over the arguments, such as {customer_id}.")
     unique: bool | str | None = Field(None, description="true for all the arguments, or a template over them.")
     after: list[_Id] | None = Field(None, description="The ids of jobs that must end first.")
@@ -60,6 +64,42 @@ class Cleaning(Body):
 class NewLimits(Body):
     concurrency: _Count | None = None
     rate: str | None = Field(None, examples=["100/m"])
+
+
+class ScheduleChanges(Body):
+    task: _Name | None = None
+    cron: str | None = Field(None, description="Five fields, or six with seconds first.", examples=["0 9 * * *"])
+    every: Annotated[float, Field(ge=0.01)] | None = Field(None, description="In place of cron.")
+    timezone: str | None = Field(None, examples=["America/New_York"])
+    arguments: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+    enabled: bool | None = None
+    run_on_start: bool | None = None
+    max_runs: _Count | None = None
+    missed: _Missed | None = None
+    overlap: bool | None = None
+    queue: _Name | None = None
+    priority: _Priority | None = None
+    attempts: _Count | None = None
+    timeout: _Timeout | None = None
+
+
+class WholeSchedule(ScheduleChanges):
+    """It needs cron or every."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"task": "shop.report", "every": 3600}]})
+
+    task: _Name
+
+
+class NewSchedule(WholeSchedule):
+    """It needs cron or every."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"name": "daily-report", "task": "shop.report", "cron": "0 9 * * *"}]}
+    )
+
+    name: _Name
 
 
 class Error(BaseModel):
@@ -139,6 +179,55 @@ class Queue(BaseModel):
 
 class Queues(BaseModel):
     data: list[Queue]
+
+
+class Stats(BaseModel):
+    pending: int
+    executed: int
+    errors: int
+
+
+class Schedule(BaseModel):
+    name: str
+    task: str
+    cron: str | None
+    every: float | None
+    timezone: str
+    description: str
+    status: ScheduleStatus
+    enabled: bool
+    declared: bool = Field(description="It comes from code, so only `enabled` can be changed here.")
+    arguments: dict[str, Any]
+    metadata: dict[str, Any]
+    options: dict[str, Any] = Field(description="The queue, priority, attempts and timeout that it gives its jobs.")
+    run_on_start: bool
+    max_runs: int | None
+    missed: _Missed
+    overlap: bool
+    created_at: datetime
+    next_run: datetime | None
+    next_runs: list[datetime]
+    last_run: datetime | None
+    last_error: RunError | None
+    stats: Stats
+
+
+class SchedulePage(BaseModel):
+    data: list[Schedule]
+    next_cursor: str | None
+    paused: bool = Field(description="Whether all schedules are paused.")
+
+
+class Pause(BaseModel):
+    paused: bool
+
+
+class Run(Job):
+    scheduled_for: datetime
+
+
+class Runs(BaseModel):
+    data: list[Run]
 
 
 class RunningJob(BaseModel):
