@@ -40,18 +40,22 @@ T = TypeVar("T")
 Blocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
-class Session(ABC):
+class BaseSession(ABC):
     """One connection. A list among the parameters is one value, for the dialect's `among`."""
 
     @abstractmethod
     def run(self, statement: str, *params: object) -> list[Any]: ...
 
     @abstractmethod
-    def lock_records(self, keys: list[str]) -> None:
-        """Keep others from these sorted keys until the commit, whether or not they exist yet."""
+    def put_records(self, writes: Sequence[Write]) -> None: ...
+
+
+class Session(BaseSession):
+    """One that can take the parts of a change, one at a time."""
 
     @abstractmethod
-    def put_records(self, writes: Sequence[Write]) -> None: ...
+    def lock_records(self, keys: list[str]) -> None:
+        """Keep others from these sorted keys until the commit, whether or not they exist yet."""
 
     @abstractmethod
     def insert(self, rows: Sequence[Row]) -> None: ...
@@ -64,26 +68,24 @@ class Session(ABC):
     def release(self, releases: Sequence[Release], now: int) -> None: ...
 
 
+B = TypeVar("B", bound=BaseSession)
 S = TypeVar("S", bound=Session)
 
 
-class SqlStore(Store, Generic[S]):
+class BaseSqlStore(Store, Generic[B]):
+    """All but `change`, for a dialect whose server works that out by itself."""
+
     among: str  # after a column: it is one of the values in a list parameter
     columns = ", ".join(COLUMNS)
-    for_update = ""
     skip_locked = ""
     layout = search.Layout()
 
     @abstractmethod
-    def reading(self, work: Callable[[S], T]) -> T: ...
+    def reading(self, work: Callable[[B], T]) -> T: ...
 
     @abstractmethod
-    def writing(self, work: Callable[[S], T], *, timeout: float | None = None) -> T:
+    def writing(self, work: Callable[[B], T], *, timeout: float | None = None) -> T:
         """Run `work` in a transaction that may be repeated, and need not be synced."""
-
-    @abstractmethod
-    def changing(self, work: Callable[[S], list[bool]]) -> list[bool]:
-        """Run `work` in a synced transaction, exactly once."""
 
     @abstractmethod
     def wake_workers(self) -> None:
@@ -124,7 +126,7 @@ class SqlStore(Store, Generic[S]):
     def heartbeat(self, worker: str, info: bytes, lease: float) -> list[str]:
         now = self.clock.now()
 
-        def beat(session: S) -> list[str]:
+        def beat(session: B) -> list[str]:
             session.put_records([Write(WORKER_RECORDS + worker, info, now + round(lease * SECOND))])
             expired = "FROM {records} WHERE expires_at > 0 AND expires_at <= ? LIMIT 1000"
             self.delete_unlocked(session, "{records}", "key", expired, now)
@@ -182,10 +184,60 @@ class SqlStore(Store, Generic[S]):
                 groups[group] = [old + int(new) for old, new in zip(before, numbers, strict=True)]
         return [Tally(group, numbers[0], tuple(numbers[1:])) for group, numbers in groups.items()]
 
+    # Statements that a dialect may have to word in its own way.
+
+    def delete_unlocked(self, session: B, table: str, key: str, source: str, *params: object) -> int:
+        """Delete the rows that `source` (FROM to LIMIT) picks and no one has locked; say how many."""
+        picked = f"SELECT {key} {source} {self.skip_locked}"
+        return len(session.run(f"DELETE FROM {table} WHERE {key} IN ({picked}) RETURNING 1", *params))
+
+    def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
+        shelf = f"FROM {{history}} WHERE status = {int(status)} AND queue = ?"
+        if not self._select(f"SELECT 1 {shelf} AND finished_at < ? ORDER BY finished_at LIMIT 1", queue, before):
+            return 0
+        newest_to_go = self._select(
+            f"SELECT finished_at, id {shelf} ORDER BY finished_at DESC, id DESC LIMIT 1 OFFSET ?", queue, keep
+        )
+        if not newest_to_go:
+            return 0
+        oldest = f"{shelf} AND finished_at < ? AND (finished_at, id) <= (?, ?) ORDER BY finished_at, id LIMIT ?"
+        params = (queue, before, *newest_to_go[0], limit)
+        return self.writing(lambda session: self.delete_unlocked(session, "{history}", "id", oldest, *params))
+
+    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        now = self.clock.now()
+        return self.reading(lambda session: self.read_records(session, list(keys), now))
+
+    def read_records(self, session: B, keys: list[str], now: int) -> dict[str, bytes]:
+        return dict(session.run(f"SELECT key, value FROM {{records}} WHERE key {self.among} AND {EXISTS}", keys, now))
+
+    def scan(self, prefix: str) -> dict[str, bytes]:
+        selecting = f"SELECT key, value FROM {{records}} WHERE key >= ? AND key <= ? AND {EXISTS}"
+        return dict(self._select(selecting, prefix, prefix + _LAST_CHARACTER * 4, self.clock.now()))
+
+    def listing(self, prefix: str, after: str = "", limit: int = 1000) -> list[Listed]:
+        selecting = (
+            "SELECT key, length(value), expires_at FROM {records} WHERE key >= ? AND key <= ? AND key <> ? "
+            f"ORDER BY key LIMIT {int(limit)}"
+        )
+        found = self._select(selecting, max(prefix, after), prefix + _LAST_CHARACTER * 4, after)
+        return [Listed(*values) for values in found]
+
+    def _select(self, statement: str, *params: object) -> list[Any]:
+        return self.reading(lambda session: session.run(statement, *params))
+
+
+class SqlStore(BaseSqlStore[S]):
+    """Works out a change here, within a transaction."""
+
+    @abstractmethod
+    def changing(self, work: Callable[[S], list[bool]]) -> list[bool]:
+        """Run `work` in a synced transaction, exactly once."""
+
     def change(self, steps: Sequence[Step]) -> list[bool]:
         now = self.clock.now()
         applied = self.changing(lambda session: self._apply(session, steps, now))
-        if any(done and _makes_work(step) for step, done in zip(steps, applied, strict=True)):
+        if any(done and makes_work(step) for step, done in zip(steps, applied, strict=True)):
             self.wake_workers()
         return applied
 
@@ -228,50 +280,10 @@ class SqlStore(Store, Generic[S]):
     # Statements that a dialect may have to word in its own way.
 
     def lock_tokens(self, session: S, table: str, ids: list[str]) -> list[tuple[str, int]]:
-        return session.run(f"SELECT id, token FROM {table} WHERE id {self.among} ORDER BY id {self.for_update}", ids)
+        return session.run(f"SELECT id, token FROM {table} WHERE id {self.among} ORDER BY id", ids)
 
     def delete_records(self, session: S, keys: list[str]) -> None:
         session.run(f"DELETE FROM {{records}} WHERE key {self.among}", keys)
-
-    def delete_unlocked(self, session: S, table: str, key: str, source: str, *params: object) -> int:
-        """Delete the rows that `source` (FROM to LIMIT) picks and no one has locked; say how many."""
-        picked = f"SELECT {key} {source} {self.skip_locked}"
-        return len(session.run(f"DELETE FROM {table} WHERE {key} IN ({picked}) RETURNING 1", *params))
-
-    def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
-        shelf = f"FROM {{history}} WHERE status = {int(status)} AND queue = ?"
-        if not self._select(f"SELECT 1 {shelf} AND finished_at < ? ORDER BY finished_at LIMIT 1", queue, before):
-            return 0
-        newest_to_go = self._select(
-            f"SELECT finished_at, id {shelf} ORDER BY finished_at DESC, id DESC LIMIT 1 OFFSET ?", queue, keep
-        )
-        if not newest_to_go:
-            return 0
-        oldest = f"{shelf} AND finished_at < ? AND (finished_at, id) <= (?, ?) ORDER BY finished_at, id LIMIT ?"
-        params = (queue, before, *newest_to_go[0], limit)
-        return self.writing(lambda session: self.delete_unlocked(session, "{history}", "id", oldest, *params))
-
-    def read(self, keys: Sequence[str]) -> dict[str, bytes]:
-        now = self.clock.now()
-        return self.reading(lambda session: self.read_records(session, list(keys), now))
-
-    def read_records(self, session: S, keys: list[str], now: int) -> dict[str, bytes]:
-        return dict(session.run(f"SELECT key, value FROM {{records}} WHERE key {self.among} AND {EXISTS}", keys, now))
-
-    def scan(self, prefix: str) -> dict[str, bytes]:
-        selecting = f"SELECT key, value FROM {{records}} WHERE key >= ? AND key <= ? AND {EXISTS}"
-        return dict(self._select(selecting, prefix, prefix + _LAST_CHARACTER * 4, self.clock.now()))
-
-    def listing(self, prefix: str, after: str = "", limit: int = 1000) -> list[Listed]:
-        selecting = (
-            "SELECT key, length(value), expires_at FROM {records} WHERE key >= ? AND key <= ? AND key <> ? "
-            f"ORDER BY key LIMIT {int(limit)}"
-        )
-        found = self._select(selecting, max(prefix, after), prefix + _LAST_CHARACTER * 4, after)
-        return [Listed(*values) for values in found]
-
-    def _select(self, statement: str, *params: object) -> list[Any]:
-        return self.reading(lambda session: session.run(statement, *params))
 
 
 @contextmanager
@@ -289,6 +301,6 @@ def requeues(moves: Sequence[Move]) -> bool:
     return any(move.new.status <= DELAYED and not move.drop for move in moves)
 
 
-def _makes_work(step: Step) -> bool:
+def makes_work(step: Step) -> bool:
     deletes = any(write.value is None for write in step.writes)
     return bool(step.adds or step.releases) or deletes or requeues(step.moves)

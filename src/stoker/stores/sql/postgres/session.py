@@ -9,7 +9,7 @@ import time
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import lru_cache
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import generators, pq
@@ -19,7 +19,7 @@ from stoker.stores.pool import Transient
 from stoker.stores.rows import Write
 from stoker.stores.sql import tables
 from stoker.stores.sql.postgres import arrays, statements
-from stoker.stores.sql.store import Session
+from stoker.stores.sql.store import BaseSession
 from stoker.threads import on_thread
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def _close_latecomer(connecting: Future[_Connection]) -> None:
         connecting.result().close()
 
 
-class PostgresSession(Session):
+class PostgresSession(BaseSession):
     def __init__(self, url: str, options: Mapping[str, Any], namespace: str, timeout: float) -> None:
         self.connection = _connect(url, options, timeout)
         self._cursor = psycopg.RawCursor(self.connection, row_factory=psycopg.rows.tuple_row)
@@ -136,8 +136,3 @@ class PostgresSession(Session):
     def put_records(self, writes: Sequence[Write]) -> None:
         for write in writes:
             self.run_hot(statements.PUT_RECORD, write.key, write.value, write.expires_at)
-
-    def _done_by_the_server(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise AssertionError("on PostgreSQL this is part of the function `change`")
-
-    lock_records = insert = move = release = _done_by_the_server

@@ -25,7 +25,7 @@ from stoker.stores.sql.postgres.callers import Run, runner_for
 from stoker.stores.sql.postgres.listener import THROTTLE, Listener
 from stoker.stores.sql.postgres.session import PostgresSession, render
 from stoker.stores.sql.postgres.vacuum import Vacuum
-from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, _makes_work, requeues
+from stoker.stores.sql.store import FORMAT, BaseSqlStore, Blocking, makes_work, requeues
 from stoker.stores.sql.tables import ADDED, with_names
 
 T = TypeVar("T")
@@ -49,9 +49,8 @@ class _Home(NamedTuple):
     identity: str
 
 
-class PostgresStore(SqlStore[PostgresSession]):
+class PostgresStore(BaseSqlStore[PostgresSession]):
     among = "= ANY(?::text[])"
-    for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, settings: Settings) -> None:
@@ -181,9 +180,6 @@ class PostgresStore(SqlStore[PostgresSession]):
 
         return self._call(write, timeout=timeout)
 
-    def changing(self, work: Callable[[PostgresSession], list[bool]]) -> list[bool]:
-        raise AssertionError("on PostgreSQL a change is one call of the function `change`")
-
     def delete_unlocked(self, session: PostgresSession, table: str, key: str, source: str, *params: object) -> int:
         # An array in place of a join, which the planner can turn inside out on a table that it believes empty.
         picked = f"ARRAY(SELECT {key} {source} {self.skip_locked})"
@@ -216,7 +212,7 @@ class PostgresStore(SqlStore[PostgresSession]):
             return session.run_hot(statements.CHANGE, seat.sender, seat.number, patience, *values)[0][0]
 
         applied: list[bool] = self._call(change)
-        if any(done and _makes_work(step) for step, done in zip(steps, applied, strict=True)):
+        if any(done and makes_work(step) for step, done in zip(steps, applied, strict=True)):
             self.wake_workers()
         return applied
 
