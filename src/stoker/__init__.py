@@ -24,6 +24,7 @@ from stoker.errors import (
 from stoker.job import Job, Status
 from stoker.jobs import Page
 from stoker.limits import Limits
+from stoker.messages import Delivery
 from stoker.options import Backoff, Keep
 from stoker.plugins import Outgoing, Plugin
 from stoker.prepared import Prepared
@@ -40,6 +41,7 @@ __all__ = [
     "Backoff",
     "ConfigError",
     "Cron",
+    "Delivery",
     "DependencyFailed",
     "Fatal",
     "InvalidArguments",

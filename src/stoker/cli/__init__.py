@@ -21,7 +21,7 @@ import click
 from stoker.cli.failures import reported
 from stoker.cli.output import tolerate_any_text
 
-COMMANDS = ("worker", "serve", "enqueue", "stats", "jobs", "queues", "schedules", "workers", "serve", "migrate", "demo")
+COMMANDS = ("worker", "serve", "enqueue", "stats", "jobs", "queues", "schedules", "workers", "migrate", "demo")
 
 
 class _Commands(click.Group):

@@ -34,7 +34,7 @@ class Firing:
 
     def __init__(self, app: App, worker: str) -> None:
         self._app, self._store, self._worker = app, app.store, worker
-        self._since, self._until = 0, NEVER
+        self._since, self._until, self._is_endless = 0, NEVER, True
         self._notices = Notices()
         self._revision = -1
         self._due: dict[str, int] = {}
@@ -52,7 +52,7 @@ class Firing:
         """
         self._since = self._store.clock.now()
         self._started = self._started if started is None else started
-        self._until = NEVER if lasting is None else NEVER - 1
+        self._is_endless = lasting is None
         self.catch_up()
         if lasting is not None:
             self._until = self._store.clock.now() + lasting
@@ -119,7 +119,7 @@ class Firing:
         elif state.can_pay or (state.owed and state.mould is None):
             self._expect(name, 0)
         else:
-            defers = self._until == NEVER and state.spec.task not in self._app.tasks
+            defers = self._is_endless and state.spec.task not in self._app.tasks
             self._expect(name, state.next_tick + (_DEFERENCE if defers else 0))
 
     def _is_ours(self, name: str, state: State) -> bool:
@@ -251,4 +251,5 @@ class Firing:
 
     def _put_off(self, name: str, error: Exception) -> None:
         self._complain(name, f"{type(error).__name__}: {error}")
-        self._expect(name, self._store.clock.estimate() + _RETRY_BROKEN_AFTER)
+        if self._is_endless:
+            self._expect(name, self._store.clock.estimate() + _RETRY_BROKEN_AFTER)

@@ -234,6 +234,7 @@ class Schedule:
 
     def runs(self, limit: int = 50) -> list[Job[Any]]:
         """Its last jobs, newest first. It remembers 1,000, and leaves out those that were pruned or deleted."""
+        self._app.settings.need_jobs("Listing a schedule's runs")
         limit, state, store = checks.whole("limit", limit), self.refresh()._state, self._app.store
         count = min(state.pages, RUN_PAGES, -(-limit // RUNS_PER_PAGE))
         pages = store.read([page_record(self.name, state.pages - back) for back in range(1, count + 1)])

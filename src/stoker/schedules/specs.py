@@ -13,7 +13,7 @@ from stoker.checks import Duration
 from stoker.codec import ValueCodec, check_size, plain_json_values
 from stoker.engine.ticks import Spec, State
 from stoker.errors import ConfigError
-from stoker.options import JobOptions, TaskOptions, checked
+from stoker.options import JobOptions, TaskOptions, checked, supported
 from stoker.schedules.cron import Cron, zone_name
 from stoker.schedules.timing import timing_of
 from stoker.stores.clock import SECOND
@@ -65,6 +65,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
 
 def with_ticks(app: App, owner: str, spec: Spec, given: Mapping[str, Any]) -> Spec:
     """The spec with those of these options that have nothing to do with its task."""
+    app.settings.need_records("A schedule")
     for option in given:
         checks.one_of(f"an option of {owner}", option, ScheduleOptions.__annotations__)
     changes: dict[str, Any] = {o: _CHECKS[o](f"{owner}: {o}", value) for o, value in given.items() if o in _CHECKS}
@@ -110,6 +111,7 @@ def with_job(app: App, owner: str, spec: Spec, task: AnyTask | str, given: Mappi
     elif not isinstance(task, str):
         raise ConfigError(f"{owner} needs a task or a task's name, got {checks.shown(task)}.")
     options |= checked(owner, {option: given[option] for option in JOB_OPTIONS if option in given}, JobOptions)
+    supported(app.settings, owner, options)
     if task == spec.task and "arguments" not in given:
         return replace(spec, job=options)
     job = app.prepare(task, given["arguments"] if "arguments" in given else plain_json_values(spec.arguments))
