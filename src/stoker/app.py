@@ -27,7 +27,7 @@ from stoker.jobs import Jobs
 from stoker.logs import Logger
 from stoker.observe.health import Health
 from stoker.observe.metrics import Metrics
-from stoker.options import AppOptions, JobOptions, Keep, Policy, QueueOptions, TaskOptions, cascade, checked
+from stoker.options import AppOptions, JobOptions, Keep, Policy, QueueOptions, TaskOptions, cascade, checked, supported
 from stoker.plugins import HOOKS
 from stoker.prepared import MAX_BYTES, Envelope, Prepared
 from stoker.producer import Producer
@@ -35,7 +35,7 @@ from stoker.queue import Queue
 from stoker.schedules.cron import Cron, zone_name
 from stoker.schedules.manager import CronDecorator, Schedules
 from stoker.schedules.specs import CronOptions
-from stoker.stores import resolve_url, store_for
+from stoker.stores import resolve_state, resolve_url, store_for
 from stoker.stores.contract import Settings, Store
 from stoker.stores.rows import FINISHED, MAIN_LANE, Filter, Move, Row
 from stoker.stores.urls import hide_password
@@ -55,7 +55,7 @@ Lifespan = TypeVar("Lifespan", bound=Callable[[], Any])
 _NAMESPACE = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")
 _OWN_ARGUMENTS = (
     "url", "namespace", "store_timeout", "pool_size", "driver_options", "max_payload", "logger", "timezone", "cache",
-    "statsd",
+    "statsd", "state",
 )  # fmt: skip
 
 
@@ -75,6 +75,7 @@ class App:
         timezone: str = "UTC",
         cache: str | None = None,
         statsd: str | None = None,
+        state: str | None = None,
         **options: Unpack[AppOptions],
     ) -> None:
         if url is not None and not isinstance(url, str):
@@ -84,17 +85,20 @@ class App:
             raise ConfigError(f"App: driver_options should be a dict, got {type(driver_options).__name__}.")
         if logger is not None and not all(hasattr(logger, level) for level in ("debug", "info", "warning", "error")):
             raise ConfigError(f"App: logger should have debug, info, warning and error, got {checks.shown(logger)}.")
+        url = resolve_url(os.environ.get("STOKER_URL") or "sqlite:///stoker.db" if url is None else url)
         self.settings = Settings(
-            resolve_url(os.environ.get("STOKER_URL") or "sqlite:///stoker.db" if url is None else url),
+            url,
             namespace,
             checks.seconds("App: store_timeout", store_timeout, allow_zero=False),
             checks.whole("App: pool_size", pool_size, most=1000),
             dict(driver_options or {}),
+            state=resolve_state(url, state),
         )
         self.max_payload = checks.whole("App: max_payload", max_payload, most=MAX_BYTES)
         self.logger: Logger = logging.getLogger("stoker") if logger is None else logger
         self.timezone = zone_name("App: timezone", timezone)
         self.options = checked("App", options, AppOptions, also=_OWN_ARGUMENTS)
+        supported(self.settings, "App", self.options)
 
         self.tasks: dict[str, Task[Any, Any, Any]] = {}
         self.declared_queues: dict[str, Queue] = {}
@@ -134,12 +138,26 @@ class App:
             settings["url"] = resolve_url(settings["url"])
         if "namespace" in settings:
             _check_namespace(settings["namespace"])
+        wanted = replace(self.settings, **settings)
+        self._check_declarations(wanted)
         self.close()
-        self.settings = replace(self.settings, **settings)
+        self.settings = wanted
+        self._revise()
         self._stores.clear()
         self.producer = Producer(self)
         self.schedules.drained.clear()
         vars(self).pop("store", None)
+
+    def _check_declarations(self, settings: Settings) -> None:
+        supported(settings, "App", self.options)
+        for name, task in self.tasks.items():
+            supported(settings, name, task.options)
+        for name, queue in self.declared_queues.items():
+            supported(settings, f"queue {name!r}", queue.options)
+            if queue.pace:
+                settings.need_jobs(f"The subscriber of {name!r}, with its cron= or every=,")
+        if self.schedules.declared:
+            settings.need_records("A schedule")
 
     def close(self) -> None:
         """Close idle connections. The app connects again if it is used."""
@@ -156,6 +174,7 @@ class App:
         """Declare a queue, or get the one of this name."""
         name = checks.name("A queue's name", name)
         given = checked(f"queue {name!r}", options, QueueOptions)
+        supported(self.settings, f"queue {name!r}", given)
         queue = self.declared_queues.get(name) or Queue(self, name)
         for option, value in given.items():
             if queue.options.get(option, value) != value:
@@ -261,7 +280,8 @@ class App:
         arguments = {} if arguments is None else arguments
         if task := self.tasks.get(name):
             return (task.using(**options) if options else task).prepare_by_name(arguments)
-        envelope = Envelope.of(self, name, checked(name, options, JobOptions))
+        supported(self.settings, name, given := checked(name, options, JobOptions))
+        envelope = Envelope.of(self, name, given)
         payload = encode_plain_arguments(name, arguments)
         check_size(f"{name}: the arguments", payload, self.max_payload)
         envelope.is_foreign, envelope.lane = True, MAIN_LANE
@@ -294,8 +314,8 @@ class App:
 
     def queues(self) -> list[Queue]:
         """Every queue that is declared, holds jobs or is paused, by name."""
-        stored = [tally.group[0] for tally in self.store.tally(Filter(), ["queue"])]
-        paused = [record.removeprefix(PAUSED) for record in self.store.scan(PAUSED)]
+        stored = [tally.group[0] for tally in self.store.tally(Filter(), ["queue"])] if self.settings.keeps_jobs else []
+        paused = [key.removeprefix(PAUSED) for key in self.store.scan(PAUSED)] if self.settings.keeps_records else []
         names = sorted({*self.declared_queues, *stored, *paused})
         return [self.declared_queues.get(name) or Queue(self, name) for name in names]
 
@@ -303,6 +323,7 @@ class App:
 
     def workers(self) -> list[WorkerInfo]:
         """The workers that are alive, and what each is running."""
+        self.settings.need_records("Listing workers")
         return live_workers(self.store)
 
     aworkers = twin(workers)

@@ -67,6 +67,8 @@ def complete(row: Row, job: Prepared[Any], task: Published | None) -> None:
     given, notes = job.envelope.given, None
     if task is not None and "queue" not in given:
         row.queue = task.queue
+    if not job.envelope.app.settings.keeps_jobs:  # so no task is unique or ordered
+        return
     is_settled = task is not None and row.queue == task.queue and not task.ordered
     if task is not None and task.unique and "unique" not in given:
         notes = read_notes(row.notes)

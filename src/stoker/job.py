@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, NoReturn, Self, TypeVar
 
 import msgspec
 
@@ -18,7 +18,7 @@ from stoker.codec import UNREADABLE, ValueCodec, plain_json_values
 from stoker.engine import flows, moves
 from stoker.engine.formats import GivenOptions, RunError, read_notes, read_options, stamp_of
 from stoker.errors import InvalidArguments, JobFailed, KeyTaken, NotFound, Unsupported
-from stoker.stores.rows import CANCELLED, COMPLETED, FINISHED, MESSAGE_LANE, Move, Row
+from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, MESSAGE_LANE, Move, Row
 from stoker.twins import in_thread, twin
 
 if TYPE_CHECKING:
@@ -50,12 +50,28 @@ class InputCount(NamedTuple):
     total: int
 
 
+class Elsewhere:
+    """Stands for a name that Celery has and we do not, to say what to use instead."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._message = f"A {owner.__name__.lower()} has no attribute {name!r}. {self._advice}"
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise AttributeError(self._message)
+
+
 class Job(Generic[T]):
     """A job as it was last read. `refresh()` reads it again."""
 
     __slots__ = ("_app", "_known")
 
     duplicate = False  # whether enqueue returned an unfinished job with the same unique key, and stored nothing
+
+    if not TYPE_CHECKING:  # so that a type checker still reports it
+        get = Elsewhere("To wait for its result, use job.result(timeout=...).")
 
     def __init__(self, app: App, known: Row | str) -> None:
         self._app = app
@@ -76,6 +92,8 @@ class Job(Generic[T]):
         return self._read() if isinstance(self._known, str) else self._known
 
     def _read(self) -> Row:
+        if isinstance(self._known, str) or self._known.status != FAILED:
+            self._app.settings.need_jobs("Reading a job's state or result, or changing the job,")
         row = self._app.store.get([self.id]).get(self.id)
         if row is None:
             raise NotFound(f"There is no job {self.id}: it was deleted, pruned or never committed.")

@@ -42,6 +42,8 @@ class Jobs:
         if not isinstance(id, str):
             raise InvalidArguments(f"A job's id should be a str, got {checks.shown(id)}.")
         row = self._app.store.get([id]).get(id) if is_id(id) else None
+        if row is None or row.status != FAILED:
+            self._app.settings.need_jobs("Looking up a job that has not failed")
         return None if row is None else Job(self._app, row)
 
     aget = twin(get)

@@ -41,6 +41,8 @@ def read_gates(store: Store, names: list[str]) -> dict[str, Gate]:
 
 
 def overridden_gates(store: Store, queues: Iterable[str]) -> frozenset[str]:
+    if not store.settings.keeps_jobs:
+        return frozenset()
     gates = read_gates(store, [gate_of("queue", queue, option) for queue in queues for option in OPTIONS])
     return frozenset(name for name, gate in gates.items() if gate.is_overridden)
 
@@ -60,6 +62,7 @@ def in_force(store: Store, queue: str, options: Mapping[str, Any]) -> Limits:
 
 def override(store: Store, queue: str, values: Mapping[str, int | Rate | None]) -> None:
     """None clears an override. The jobs at the gate are then called, and bring the declared limit with them."""
+    store.settings.need_jobs("A limit")
 
     def decide(draft: Draft) -> list[str]:
         pilots = []

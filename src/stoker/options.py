@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,8 +13,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
 
 from stoker import checks
 from stoker.checks import Duration
-from stoker.errors import ConfigError
+from stoker.errors import ConfigError, Unsupported
 from stoker.prepared import Prepared, parents_from
+from stoker.stores.clock import SECOND
+from stoker.stores.contract import Settings
 from stoker.templates import Template
 
 if TYPE_CHECKING:
@@ -274,3 +277,31 @@ def checked(owner: str, given: Mapping[str, Any], level: Any, also: tuple[str, .
     if level is JobOptions and callable(options.get("attempts")):
         raise ConfigError(f"{owner}: a function cannot be stored with a job. Set it as the task's attempts.")
     return options
+
+
+# The options that need stored jobs, each with the one value that does not.
+_WITHOUT_JOBS: dict[str, object] = {
+    "priority": 0, "on_crash": "retry", "keep_completed": Keep.NOTHING, "keep_failed": Keep.NOTHING, "key": None,
+    "key_concurrency": 1, "ordered": False, "unique": False, "concurrency": None, "rate": None, "after": (),
+    "if_failed": "fail", "connection": None,
+}  # fmt: skip
+_LONGEST_CARRIED = 31 * 86_400
+
+
+def supported(settings: Settings, owner: str, options: Mapping[str, Any]) -> None:
+    """Refuse those of the checked options that this store cannot honour."""
+    if settings.keeps_jobs:
+        return
+    for option, value in options.items():
+        if option in _WITHOUT_JOBS and value != _WITHOUT_JOBS[option]:
+            settings.need_jobs(f"{owner}: {option}=")
+    if max(options.get("delay") or 0, (options.get("run_at") or 0) / SECOND - time.time()) > _LONGEST_CARRIED:
+        raise Unsupported(f"{owner}: Pub/Sub drops a message after 31 days, so a job cannot be put off for longer.")
+
+
+def advice_on(keyword: str) -> str:
+    """For a keyword that was given to `enqueue`, and is no parameter of the task."""
+    option = _KNOWN_AS.get(keyword, keyword)
+    if option not in JobOptions.__annotations__:
+        return ""
+    return f" A job's options go in using(), as in task.using({option}=...).enqueue(...)."

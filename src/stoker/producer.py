@@ -20,6 +20,7 @@ from stoker.job import Job
 from stoker.plugins import Outgoing, entered
 from stoker.prepared import MAX_BYTES, MAX_JOBS, Envelope, Prepared, rows_for
 from stoker.stores.clock import SECOND
+from stoker.stores.contract import PartlyAdded
 from stoker.stores.rows import Row
 from stoker.stores.sql.callers import without_loop
 from stoker.twins import in_thread
@@ -56,17 +57,18 @@ class Producer:
                 return self._store(asked, jobs)
             return without_loop(self._store_within(asked, jobs, add, _in_place))
 
-    async def asend(self, asked: list[Prepared[T]], connection: object = None) -> list[Job[T]]:
+    async def asend(self, asked: list[Prepared[T]], connection: object = None, *, alone: bool = False) -> list[Job[T]]:
         connection = asked[0].envelope.connection if connection is None else connection
         jobs = self._with_parents(asked, connection)
-        if connection is None and jobs is asked and not self._app.plugins:
+        # A flow goes alone, as its refusal must not fail the calls that it would be merged with.
+        may_merge = jobs is asked and not alone
+        if connection is None and may_merge and not self._app.plugins:
             return await self._bridges.submit(asked)
         with self._around(jobs):
             if connection is not None:
                 add = partial(self._app.store.aadd_within, connection)
                 return await self._store_within(asked, jobs, add, in_thread)
-            # A flow goes alone, as its refusal must not fail the calls that it would be merged with.
-            return await (self._bridges.submit(asked) if jobs is asked else in_thread(self._store, asked, jobs))
+            return await (self._bridges.submit(asked) if may_merge else in_thread(self._store, asked, jobs))
 
     def _with_parents(self, asked: Jobs, connection: object) -> Jobs:
         for job in asked:
@@ -146,7 +148,9 @@ class Producer:
         stored: list[Job[T]] = []
         with self._reporting(stored):
             for batch in self._batches(jobs, atomic, connection):
-                stored += self._handles(await self.asend(batch, connection), atomic)
+                # Merged with other calls, a batch that is partly stored could not say which of the jobs are its own.
+                sent = await self.asend(batch, connection, alone=not self._app.settings.keeps_jobs)
+                stored += self._handles(sent, atomic)
         return stored
 
     def _handles(self, jobs: list[Job[T]], atomic: bool) -> list[Job[T]]:
@@ -157,6 +161,9 @@ class Producer:
     def _reporting(self, stored: list[Job[Any]]) -> Iterator[None]:
         try:
             yield
+        except PartlyAdded as error:
+            stored += [Job(self._app, row) for row in error.rows]
+            raise PartlyStored(f"{len(stored):,} of the jobs were stored, and then: {error}", stored) from error
         except Exception as error:
             if not stored:
                 raise

@@ -66,6 +66,7 @@ class Queue(MessageCalls):
 
     def peek(self, kind: Kind | None = None) -> Job[Any] | None:
         """The job that is next in line, if one waits."""
+        self.app.settings.need_jobs("peek()")
         where = search_for({"queue": self.name, "status": "waiting", "kind": kind}).where
         store, order = self.app.store, Order("place")
         aside = [side_lane(task) for queue, task in map(queue_and_task, store.scan(SET_ASIDE)) if queue == self.name]
@@ -79,22 +80,25 @@ class Queue(MessageCalls):
 
     def pause(self) -> None:
         """Stop every worker from taking this queue's jobs. Those that are running finish."""
+        self.app.settings.need_records("Pausing")
         self.app.store.change([Step(writes=[Write(pause_record(self.name), b"true")])])
 
     apause = twin(pause)
 
     def resume(self) -> None:
+        self.app.settings.need_records("Pausing")
         self.app.store.change([Step(writes=[Write(pause_record(self.name), None)])])
 
     aresume = twin(resume)
 
     def is_paused(self) -> bool:
-        return bool(self.app.store.read([pause_record(self.name)]))
+        return self.app.settings.keeps_records and bool(self.app.store.read([pause_record(self.name)]))
 
     ais_paused = twin(is_paused)
 
     def limits(self) -> Limits:
         """The limits in force on this queue, and which of them an operator has set."""
+        self.app.settings.need_jobs("A limit")
         return in_force(self.app.store, self.name, self.options)
 
     alimits = twin(limits)

@@ -15,9 +15,9 @@ from stoker.codec import Signature, check_size
 from stoker.engine import lines, uniques
 from stoker.engine.formats import Notes
 from stoker.errors import ConfigError, InvalidArguments
-from stoker.job import Job
+from stoker.job import Elsewhere, Job
 from stoker.loading import module_name
-from stoker.options import JobOptions, Keep, Policy, checked
+from stoker.options import JobOptions, Keep, Policy, advice_on, checked, supported
 from stoker.prepared import Envelope, Prepared
 from stoker.templates import Template, unique_key
 from stoker.twins import in_thread
@@ -51,9 +51,10 @@ class Task(Generic[P, R, T]):
         for option in ("keep_completed", "keep_failed"):
             if options.get(option, Keep.NOTHING) != Keep.NOTHING:
                 raise ConfigError(f"{self.name}: set {option} on its queue. A task can only set Keep.NOTHING.")
+        supported(app.settings, self.name, options)
         # An annotation may name a class further down the module. Then it is checked on first use.
         with suppress(NameError):
-            self._signature = Signature(self.name, function, _declaring_scope(function))
+            self._signature = Signature(self.name, function, declaring_scope(function))
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -61,6 +62,10 @@ class Task(Generic[P, R, T]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the plain function."""
         return self.function(*args, **kwargs)
+
+    if not TYPE_CHECKING:  # so that a type checker still reports them
+        delay = Elsewhere("Use task.enqueue(...).")
+        apply_async = Elsewhere("Use task.enqueue(...), or with options, task.using(delay=5).enqueue(...).")
 
     @property
     def signature(self) -> Signature:
@@ -92,7 +97,15 @@ class Task(Generic[P, R, T]):
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared[T]:
         """Check and encode the arguments of a job for `app.enqueue_many`."""
-        return self._seal((self._signature or self.signature).encode(args, kwargs))
+        try:
+            payload = (self._signature or self.signature).encode(args, kwargs)
+        except InvalidArguments as refusal:
+            takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters.values())
+            for keyword in () if takes_any else kwargs:
+                if keyword not in self._parameters and (advice := advice_on(keyword)):
+                    raise InvalidArguments(f"{refusal}{advice}") from None
+            raise
+        return self._seal(payload)
 
     def prepare_by_name(self, arguments: Mapping[str, Any]) -> Prepared[T]:
         return self._seal(self.signature.encode_by_name(arguments))
@@ -139,6 +152,7 @@ class Task(Generic[P, R, T]):
         return notes
 
     def _address(self) -> Envelope:
+        supported(self.app.settings, self.name, self._given)
         envelope = Envelope.of(self.app, self.name, self._given)
         for option in ("key", "unique"):
             if isinstance(template := getattr(envelope.policy, option), Template):
@@ -185,7 +199,7 @@ def default_name(function: Callable[..., Any]) -> str:
     return f"{module_name(function.__module__)}.{name}"
 
 
-def _declaring_scope(function: Callable[..., Any]) -> Mapping[str, Any]:
+def declaring_scope(function: Callable[..., Any]) -> Mapping[str, Any]:
     """The local names where a nested function is being declared, which its annotations may use."""
     outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
     frame = sys._getframe() if outer else None

@@ -76,7 +76,7 @@ class Cache:
     @property
     def loads(self) -> Loads:
         """The cache's working parts, made anew once the app has another store."""
-        home: Store = getattr(self._app, "record_store", None) or self._app.store
+        home = self._app.store
         opened = self._opened
         if opened is None or opened[0] is not home:
             with self._opening:
@@ -84,16 +84,21 @@ class Cache:
                     opened = self._opened = home, Loads(self._shelf(home), self._lease, self.logger)
         return opened[1]
 
+    def _check_store(self) -> None:
+        if self._url is None:
+            self._app.settings.need_records("The cache")
+
     def _shelf(self, home: Store) -> Shelf:
         from stoker.cache.memory import MemoryShelf
         from stoker.cache.stored import StoredShelf
 
+        self._check_store()
         if self._url == "memory://":
             return MemoryShelf(home.clock, self._max_bytes, self._max_items)
         if self._url is None or self._url == home.settings.url:
             return StoredShelf(home, home.clock, self._max_bytes)
         # The app's driver options are for another server, and no worker does this one's housekeeping.
-        settings = replace(home.settings, url=self._url, driver_options={}, housekeeping=True)
+        settings = replace(home.settings, url=self._url, state="", driver_options={}, housekeeping=True)
         if self._own_store is None or self._own_store.settings != settings:
             self._own_store = store_for(settings)
         return StoredShelf(self._own_store, home.clock, self._max_bytes)
@@ -200,6 +205,7 @@ class Cache:
     def cached(self, function: Any = None, /, *, ttl: Duration | None = 300, key: Key = None) -> Any:
         """Cache a function, a coroutine or a method. `key` is a template, or a function of the same arguments."""
         life = checked_ttl("cached: ttl", ttl)
+        self._check_store()
         if function is None:
             return lambda function: Cached(self, function, life, key)
         return Cached(self, function, life, key)

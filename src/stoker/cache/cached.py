@@ -15,7 +15,7 @@ from stoker.cache.loads import MISSING, Load, Loads
 from stoker.codec import Signature, ValueCodec
 from stoker.errors import ConfigError
 from stoker.loops import run_to_end
-from stoker.task import _declaring_scope
+from stoker.task import declaring_scope
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Cached(Generic[P, R, T]):
         self._has_warned = False
         # An annotation may name a class further down the module. Then it is checked on first use.
         with suppress(NameError):
-            self._codec = self._result_codec(_declaring_scope(function))
+            self._codec = self._result_codec(declaring_scope(function))
         if key is None:
             _claim_name(cache.declared, self.name, function)
 

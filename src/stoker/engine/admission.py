@@ -52,6 +52,7 @@ def add(draft: Draft, rows: Sequence[Row], dependants: Sequence[Row]) -> list[Ro
         raise no_such_parent(missing[0])
     for row in dependants:
         draft.move(_place(draft, row.id, read_notes(row.notes), joins_line=False))
+    flows.check_fan_out(draft, dependants)
     return [row for row in dependants if flows.inputs_of(draft, row.id).failed]
 
 
@@ -93,6 +94,8 @@ def readmit(draft: Draft, move: Move, notes: Notes) -> StokerError | None:
 
 def intake(store: Store, queues: Sequence[str]) -> list[Row]:
     """The first jobs in these queues' intake lanes, in the order enqueued."""
+    if not store.settings.keeps_jobs:
+        return []
     where, order = Filter(queues, [WAITING, DELAYED], lane=INTAKE_LANE), Order("place")
     oldest: list[Row] = []
     after: Position | None = None

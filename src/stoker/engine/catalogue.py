@@ -23,6 +23,8 @@ class Published(Struct, frozen=True, omit_defaults=True):
 
 
 def publish(store: Store, tasks: Mapping[str, Published]) -> None:
+    if not store.settings.keeps_records:
+        return
     wanted = {TASKS + name: msgspec.json.encode(task) for name, task in tasks.items()}
     stored = store.read(list(wanted)) if wanted else {}
     if writes := [Write(key, value) for key, value in wanted.items() if stored.get(key) != value]:
@@ -34,6 +36,8 @@ class Catalogue:
         self._known: dict[str, tuple[float, Published | None]] = {}
 
     def look_up(self, store: Store, names: Collection[str]) -> dict[str, Published | None]:
+        if not store.settings.keeps_records:
+            return dict.fromkeys(names)
         now = time.monotonic()
         if len(self._known) > _MOST_REMEMBERED:
             self._known = {}

@@ -21,7 +21,7 @@ from stoker.messages.holds import Holds
 from stoker.messages.leases import NEVER, Lease, Leases
 from stoker.messages.pace import Pace
 from stoker.messages.subscribers import SubscriberDecorator, SubscriberOptions, subscribe
-from stoker.options import JobOptions, checked
+from stoker.options import JobOptions, checked, supported
 from stoker.prepared import Envelope, Prepared
 from stoker.stores.rows import MESSAGE_LANE
 from stoker.twins import twin
@@ -63,6 +63,7 @@ class MessageCalls:
 
     @cached_property
     def leases(self) -> Leases:
+        self.app.settings.need_jobs("Taking, counting or clearing messages", "Give the queue a subscriber.")
         return Leases(self.app, self.name)
 
     @cached_property
@@ -108,6 +109,7 @@ class MessageCalls:
             return self._envelope
         given = checked("push", options or {}, PushOptions)
         checked("push", {"attempts": given.get("attempts", 1)}, JobOptions)  # refuses a function
+        supported(self.app.settings, "push", given)
         envelope = Envelope.of(self.app, message_name(self.name), given | {"queue": self.name})
         envelope.lane = MESSAGE_LANE
         if not options:

@@ -49,6 +49,8 @@ def subscribe(app: App, queue: str, handler: object, options: dict[str, Any]) ->
     if parser is not None:
         checks.takes(f"{owner}: parser", parser, "raw", "context")
     pace = Pace.of(app, owner, cron, every, timezone)
+    if pace:
+        app.settings.need_jobs(f"{owner}: cron= or every=")
     function = _function_of(owner, handler)
     if (earlier := app.tasks.get(name)) and _title(earlier.function) != _title(function):
         raise ConfigError(f"The queue {queue!r} has a subscriber already, {_title(earlier.function)}. It takes one.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -23,7 +24,9 @@ _SQLITE = _Kind("stoker.stores.sql.sqlite", "SqliteStore")
 _REDIS = _Kind("stoker.stores.redis", "RedisStore", ("redis", "hiredis"), "redis")
 _POSTGRES = _Kind("stoker.stores.sql.postgres", "PostgresStore", ("psycopg",), "postgres")
 _MYSQL = _Kind("stoker.stores.sql.mysql", "MysqlStore", ("pymysql",), "mysql")
+_SQL = (_SQLITE, _POSTGRES, _MYSQL)
 _MONGO = _Kind("stoker.stores.mongo", "MongoStore", ("pymongo",), "mongo")
+_PUBSUB = _Kind("stoker.stores.pubsub", "PubSubStore", ("google.pubsub_v1",), "pubsub")
 _KINDS = {
     "sqlite": _SQLITE,
     "memory": _SQLITE,
@@ -39,18 +42,27 @@ _KINDS = {
     "mariadb": _MYSQL,
     "mongodb": _MONGO,
     "mongodb+srv": _MONGO,
+    "pubsub": _PUBSUB,
 }
+_PROJECT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
 
 
 def resolve_url(url: str) -> str:
     """Check a URL as far as can be done without its driver, and make a SQLite path absolute."""
     scheme, separator, rest = url.strip().partition("://")
     scheme = scheme.lower()
+    if separator and scheme not in _KINDS and (bare := scheme.partition("+")[0]) in _KINDS and _KINDS[bare] in _SQL:
+        raise ConfigError(
+            f"{hide_password(url)!r} names a driver, as a URL for SQLAlchemy does. Drop the driver: Stoker brings "
+            f"its own, so the URL should start with {bare}://."
+        )
     if not separator or scheme not in _KINDS:
         known = ", ".join(f"{name}://" for name in _KINDS)
         raise ConfigError(f"{hide_password(url)!r} is not a store's URL. It should start with one of {known}.")
     if scheme == "memory" and rest:
         raise ConfigError(f"{hide_password(url)!r}: nothing may follow memory://.")
+    if scheme == "pubsub" and not _PROJECT.fullmatch(rest := rest.removesuffix("/")):
+        raise ConfigError(f"{hide_password(url)!r} should name a project and nothing else, as in pubsub://my-project.")
     if scheme != "sqlite":
         return f"{scheme}://{rest}"
     if rest == "/:memory:":
@@ -62,6 +74,19 @@ def resolve_url(url: str) -> str:
         )
     path = os.path.abspath(os.path.expanduser(unquote(rest[1:])))
     return "sqlite:///" + "".join(quote(char) if char in "%?" else char for char in path)
+
+
+def resolve_state(url: str, state: object) -> str:
+    """The same for the store that keeps the records of the one at `url`. It is "" if there is none."""
+    if state is None:
+        return ""
+    if not isinstance(state, str):
+        raise ConfigError(f"App: state should be a str such as 'redis://host', got {type(state).__name__}.")
+    if Settings(url).keeps_jobs:
+        raise ConfigError(f"App: state= is for Pub/Sub. {hide_password(url)} keeps its own schedules and cache.")
+    if not Settings(resolved := resolve_url(state)).keeps_jobs:
+        raise ConfigError(f"App: state should be a database or Redis, got {resolved}.")
+    return resolved
 
 
 def store_for(settings: Settings) -> Store:

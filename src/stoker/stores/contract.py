@@ -3,6 +3,8 @@
 A store gives atomicity and nothing else: the engine decides every id, time and outcome. Each call
 blocks, is safe from any thread and after a fork, and is atomic unless it says otherwise. Within
 `timeout` it returns or raises a StokerError. It connects and sets itself up on first use.
+
+Pub/Sub only carries jobs. `Settings.keeps_jobs` is False there, and its store says what it does of all this.
 """
 
 from __future__ import annotations
@@ -13,9 +15,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from stoker.errors import ConfigError, Unsupported
+from stoker.errors import ConfigError, StoreUnavailable, Unsupported
 from stoker.stores.clock import Clock
 from stoker.stores.rows import (
+    WORKER_RECORDS,
     Claim,
     Exchanged,
     Filter,
@@ -28,6 +31,7 @@ from stoker.stores.rows import (
     Step,
     SumField,
     Tally,
+    Write,
 )
 from stoker.stores.urls import hide_password
 
@@ -40,9 +44,38 @@ class Settings(Struct, frozen=True):
     driver_options: Mapping[str, Any] = {}
     create: bool = True  # False: a store that was never set up is a ConfigError
     housekeeping: bool = True  # False: leave work that holds locks for long to other processes
+    state: str = ""  # the URL of the store that keeps the records, where this one cannot
 
     def __repr__(self) -> str:
         return f"Settings({hide_password(self.url)!r}, namespace={self.namespace!r})"
+
+    @property
+    def keeps_jobs(self) -> bool:
+        """Whether a job can be read and changed while it is queued, and after it has completed."""
+        return not self.url.startswith("pubsub:")
+
+    @property
+    def keeps_records(self) -> bool:
+        return self.keeps_jobs or bool(self.state)
+
+    def need_jobs(self, what: str, advice: str = "Use a database or Redis for that.") -> None:
+        if not self.keeps_jobs:
+            raise Unsupported(f"{what} needs a store that keeps jobs, and {self.url} only carries them. {advice}")
+
+    def need_records(self, what: str) -> None:
+        if not self.keeps_records:
+            raise Unsupported(
+                f"{what} needs a store beside {self.url}, which only carries jobs. Name one with state=, as in "
+                f'App("{self.url}", state="redis://host").'
+            )
+
+
+class PartlyAdded(StoreUnavailable):
+    """From a store that cannot add atomically. `rows` are those that it certainly has."""
+
+    def __init__(self, message: str, rows: list[Row]) -> None:
+        super().__init__(message)
+        self.rows = rows
 
 
 class Watch(ABC):
@@ -93,6 +126,14 @@ class Store(ABC):
     @abstractmethod
     def held(self, worker: str) -> dict[str, int]:
         """The id and token of each ACTIVE row of this worker."""
+
+    def leave(self, worker: str) -> None:
+        """The worker has stored every outcome, and will make no more calls."""
+        self.change([Step(writes=[Write(WORKER_RECORDS + worker, None)])])
+
+    def may_have_more(self, worker: str) -> bool:
+        """Whether rows may be waiting although this worker's last claim took none."""
+        return False
 
     @abstractmethod
     def watch(self, queues: Sequence[str]) -> Watch:
@@ -158,6 +199,10 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None:
         """Drop idle connections. The next call connects again."""
+
+    def ping(self) -> None:
+        """Raise unless the store answers."""
+        self.read(["health"])
 
     def schema(self) -> str:
         """The statements that set this store up, for those who must run them by hand."""

@@ -164,6 +164,7 @@ def apply(app: App, job: Prepared[T], loop: asyncio.AbstractEventLoop | None = N
 
 class Drain(InlineHost):
     def __init__(self, app: App, queues: Sequence[str] | None, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        app.settings.need_jobs("drain()", "In tests, give the app the URL memory://.")
         super().__init__(app, loop)
         config = WorkerConfig.of(app, queues, concurrency=1, lease=_DRAIN_LEASE)
         self._serves_all = queues is None

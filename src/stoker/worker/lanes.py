@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from stoker.app import App
     from stoker.queue import Queue
 
+_OFFERED_AGAIN_AFTER = 5.0
+
 
 def _messages_of(queue: Queue) -> Want:
     return Want(queue.name, MESSAGE_LANE, records.pause_record(queue.name))
@@ -32,7 +34,8 @@ class Lanes:
         self._strangers: set[str] = set()
 
     def _subscribed(self) -> list[Queue]:
-        return [self._app.queue(queue) for queue in self.queues if message_name(queue) in self._app.tasks]
+        takes_all = not self._app.settings.keeps_jobs  # then messages and jobs come mixed
+        return [self._app.queue(queue) for queue in self.queues if takes_all or message_name(queue) in self._app.tasks]
 
     def _own(self) -> list[Want]:
         subscribed = self._subscribed()
@@ -82,6 +85,8 @@ class Lanes:
 
     def find(self) -> bool:
         """Look for jobs set aside and for leases that ran out, and say if there may be work. Safe from any thread."""
+        if not self._app.settings.keeps_jobs:
+            return False
         side_lanes = list(self._known_side_lanes())
         self._wants = side_lanes + self._own()
         reclaimed = [queue.leases.reclaim() for queue in self._subscribed()]
@@ -102,7 +107,9 @@ class Lanes:
                 self._strangers.add(row.name)
                 self._app.logger.warning(f"There is no task {row.name!r} here. Its jobs wait for a worker that has it.")
             notes = read_notes(row.notes)
-            if notes.holds or notes.waits:  # it gives up its place there first, and comes round again
+            if not self._app.settings.keeps_jobs:  # with no side lane, it is offered to the workers again later
+                at_gates.append(moves.handed_back(row, now, _OFFERED_AGAIN_AFTER))
+            elif notes.holds or notes.waits:  # it gives up its place there first, and comes round again
                 at_gates.append(moves.handed_back(row, now))
             else:
                 move = moves.set_aside(row, records.side_lane(row.name), now)

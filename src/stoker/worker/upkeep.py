@@ -23,7 +23,7 @@ from stoker.errors import StokerError
 from stoker.logs import Logger
 from stoker.schedules.firing import Firing
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import ACTIVE, WORKER_RECORDS, Move, Row, Step, Write
+from stoker.stores.rows import ACTIVE, WORKER_RECORDS, Move, Row
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Presence:
     def leave(self) -> None:
         with self._lock:
             self._has_left = True
-        self._desk.store.change([Step(writes=[Write(WORKER_RECORDS + self._desk.worker, None)])])
+        self._desk.store.leave(self._desk.worker)
 
 
 class Contact:
@@ -114,12 +114,14 @@ class Upkeep:
         self._dead: asyncio.Queue[list[str]] = asyncio.Queue(1)
         self.duties = [self._keep_rescuing, self._keep_up_to_date, self._keep_tidying]
         self._firing, self._is_burst = Firing(desk.app, desk.worker), config.burst
-        if not config.burst:
+        if not config.burst and desk.app.settings.keeps_records:
             self.duties.append(self._keep_firing)
 
     async def begin(self) -> None:
         """What must be done before the first claim."""
         await self._beat()
+        if not self._desk.app.settings.keeps_records:
+            return
         await in_thread(self._firing.begin, lasting=0 if self._is_burst else None)
         if self._is_burst:
             await in_thread(self._firing.fire_all)
@@ -183,7 +185,7 @@ class Upkeep:
             return app.retaining(moves.interrupted(row, now, f"Its worker ({worker}) was lost", lost=True))
 
         ids = sorted(held)
-        while ids and not store.read([WORKER_RECORDS + worker]):
+        while ids and not (app.settings.keeps_records and store.read([WORKER_RECORDS + worker])):
             batch, ids = ids[:500], ids[500:]
             rescued += decide_and_settle(store, list(store.get(batch).values()), take_back).moves
         return rescued
@@ -203,6 +205,8 @@ class Upkeep:
 
     async def tidy(self) -> None:
         app = self._desk.app
+        if not app.settings.keeps_jobs:
+            return
         for queue in self._desk.lanes.queues:
             batches = prune(app.store, queue, app.policy("", queue))
             while await self._try("Retention", partial(next, batches, 0)):
