@@ -7,24 +7,24 @@ from __future__ import annotations
 
 import math
 import re
+import ssl
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from functools import lru_cache
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE
 
-from stoker.stores.pool import Transient
 from stoker.stores.rows import Move, Release, Row, Write
 from stoker.stores.sql import tables
+from stoker.stores.sql.connecting import connect_within
 from stoker.stores.sql.mysql import statements
 from stoker.stores.sql.mysql.statements import Statements
 from stoker.stores.sql.mysql.values import literal, too_large
 from stoker.stores.sql.store import Session, requeues
-from stoker.threads import on_thread
 
 _NUMBERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "NEWDECIMAL")
 _OPAQUE = {*tables.BINARY, "value", "answer"}
@@ -42,24 +42,27 @@ def _pieces(statement: str, namespace: str) -> list[str]:
     return tables.with_names(re.sub(r"\bkey\b", "`key`", statement), namespace, quote="`").split("?")
 
 
+class _Connection(pymysql.Connection):
+    def _create_ssl_ctx(self, options: Any) -> Any:
+        # PyMySQL would load all the system's certificates before each try, even at a server that is down.
+        make = super()._create_ssl_ctx if options else _unverified_context  # type: ignore[misc]
+        return SimpleNamespace(wrap_socket=lambda *args, **kwargs: make(options).wrap_socket(*args, **kwargs))
+
+
+def _unverified_context(options: object) -> ssl.SSLContext:
+    """For ssl_mode=preferred, which checks no certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 def _connect(arguments: Mapping[str, Any], timeout: float) -> Any:
     settings = {"program_name": "stoker", **arguments, "charset": "utf8mb4", "use_unicode": False, "autocommit": None}
     settings["conv"] = {**pymysql.converters.encoders, **{getattr(FIELD_TYPE, name): int for name in _NUMBERS}}
     # With FOUND_ROWS, an update counts the rows that it matched, whether or not it changed them.
     settings["client_flag"] = arguments.get("client_flag", 0) | CLIENT.MULTI_STATEMENTS | CLIENT.FOUND_ROWS
     settings |= dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), timeout)
-    # On a thread, because those limits are per step and per address, and none covers looking up the name.
-    connecting = on_thread("connect", lambda: pymysql.Connection(**settings))
-    try:
-        return connecting.result(timeout)
-    except TimeoutError:
-        connecting.add_done_callback(_close_latecomer)
-        raise Transient("the server is silent") from None
-
-
-def _close_latecomer(connecting: Future[Any]) -> None:
-    if connecting.exception() is None:
-        connecting.result().close()
+    return connect_within(timeout, lambda: _Connection(**settings))
 
 
 class MysqlSession(Session):
