@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from stoker.errors import ConfigError, TooLarge
-from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, WAITING, Filter, Release, Step, Want, Write
+from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, WAITING, Filter, Release, Step, Want, Write
 from tests.support.places import Place, start_or_skip, wait_for
 
 from .tools import (
@@ -27,6 +27,7 @@ from .tools import (
     new_token,
     reread,
     store_at,
+    together,
     without_seq,
     write,
 )
@@ -279,3 +280,31 @@ def test_a_program_ends_quietly_whether_or_not_it_closes_the_store(place, ending
     )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@on_standalone
+def test_of_two_clients_that_drop_a_row_at_once_only_one_succeeds(store, connect):
+    rival = connect()
+    for _ in range(30):
+        rows = add_many(store, 4)
+        drops = [drop(row) for row in claim(store)]
+        first, second = together(partial(store.exchange, drops), partial(rival.exchange, drops[1:]))
+        assert sorted(first.stale + second.stale) == ids(rows[1:])
+    assert find(store) == []
+
+
+@on_both
+@pytest.mark.parametrize("status", [WAITING, DELAYED])
+def test_a_document_that_lacks_a_field_is_a_damaged_row_among_sound_ones(store, place, database, status):
+    fields = ["name", "queue", "priority", "run_at", "token", "seq"]
+    *damaged, unranked, sound = rows = add_many(store, len(fields) + 2, status=status, run_at=1)
+    for row, field in zip([*damaged, unranked], [*fields, "rank"], strict=True):
+        database[f"{place.namespace}_jobs"].update_one({"_id": row.id}, {"$unset": {field: 1}})
+    assert [row.name for row in reread(store, rows)] == [""] * len(damaged) + [sound.name] * 2
+    claimed = claim(store)
+    assert ids(find(store)) == ids(rows)
+    assert sum(tally.count for tally in store.tally(Filter(), ["queue", "name"])) == len(rows)
+    assert {row.id for row in claimed if not row.name} == set(ids(damaged))
+    assert {(row.queue, row.payload) for row in claimed} == {(sound.queue, sound.payload)}
+    apply(store, *[move(store, row, COMPLETED) for row in claimed])
+    assert counts(store, Filter(queues=[sound.queue])) == {COMPLETED: len(rows)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stoker.stores.mongo.layout import BY_ID, SHELVES, UNMARKED, Document, load_rows, shelf_of, value_of
+from stoker.stores.mongo.layout import BY_ID, SHELVES, UNMARKED, Document, has_token, load_rows, shelf_of, value_of
 from stoker.stores.mongo.link import Link
 from stoker.stores.mongo.plans import Read
 from stoker.stores.rows import ACTIVE, DELAYED, WAITING, Claim, Row, Want
@@ -15,7 +15,7 @@ _INTO_WAITING: list[Document] = [
     {
         "$set": {
             "shelf": {"$concat": [str(WAITING), {"$substrBytes": ["$shelf", 1, -1]}]},
-            "rank": {"$subtract": [0, "$priority"]},
+            "rank": {"$subtract": [0, {"$ifNull": ["$priority", 0]}]},
         }
     }
 ]
@@ -54,12 +54,12 @@ def _promote(link: Link, wants: Sequence[Want], now: int) -> int:
         return link.find(link.jobs, match, projection=[field], sort=[("rank", 1)], limit=limit, hint=SHELVES)
 
     first = soonest(delayed, "rank", 1)
-    if first and first[0]["rank"] <= now:
-        due = {**delayed, "rank": {"$lte": now}, **UNMARKED}
+    if first and first[0].get("rank", 0) <= now:
+        due = {**delayed, "rank": {"$not": {"$gt": now}}, **UNMARKED}
         ids = [found["_id"] for found in soonest(due, "_id", _MOST_AT_ONCE)]
         link.write("update", link.jobs, [_for_all(ids, due, _INTO_WAITING)])
         first = soonest({**delayed, **UNMARKED}, "rank", 1)
-    return int(first[0]["rank"]) if first else 0
+    return int(first[0].get("rank", now)) if first else 0
 
 
 def _head(link: Link, shelf: str, limit: int, now: int) -> list[Row]:
@@ -92,7 +92,10 @@ def _stamp(link: Link, shelf: str, rows: list[Row], claim: Claim, now: int) -> l
     by_token: dict[int, list[str]] = {}
     for row in rows:
         by_token.setdefault(row.token, []).append(row.id)
-    updates = [_for_all(ids, {"shelf": shelf, "token": token, **UNMARKED}, update) for token, ids in by_token.items()]
+    guard = {"shelf": shelf, **UNMARKED}
+    updates = [_for_all(ids, guard | has_token(token), update) for token, ids in by_token.items()]
+    if damaged := [row.id for row in rows if not row.name]:  # the active shelf will not tell their queue
+        link.write("update", link.jobs, [_for_all(damaged, guard, {"$set": {"queue": rows[0].queue}})])
     if link.write("update", link.jobs, updates) < len(rows):
         match = {"_id": {"$in": [row.id for row in rows]}, **ours}
         won = {found["_id"] for found in link.find(link.jobs, match, projection=["_id"], hint=BY_ID)}

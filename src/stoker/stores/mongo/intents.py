@@ -21,8 +21,8 @@ from pymongo.collection import Collection
 
 from stoker.errors import TooLarge
 from stoker.stores.clock import SECOND, Clock
-from stoker.stores.mongo.layout import UNMARKED, Document, changes_for, documents_for
-from stoker.stores.mongo.link import DURABLE, Conflict, Link, raise_failure
+from stoker.stores.mongo.layout import UNMARKED, Document, changes_for, documents_for, has_token
+from stoker.stores.mongo.link import DURABLE, Conflict, Link, in_parts, raise_failure
 from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among
 from stoker.stores.pool import RECEIPT_LIFE
 from stoker.stores.rows import Move
@@ -92,11 +92,11 @@ class Intents:
         def attempt() -> list[str]:
             nonlocal moves
             refused = _update_each(link, [move for move in moves if not move.drop])
-            drops = [move for move in moves if move.drop]
-            gone = stale_among(link, self.read, refused + drops)
+            if drops := [move for move in moves if move.drop]:
+                refused += _drop_each(link, drops, self.new_mark(_LEASE + len(drops) * _LEASE_PER_DOCUMENT))
+            gone = stale_among(link, self.read, refused)
             stale.extend(gone)
             moves = [move for move in refused if move.old.id not in gone]
-            moves += _drop_each(link, [move for move in drops if move.old.id not in gone])
             if moves:  # they are marked
                 raise Conflict
             return stale
@@ -209,7 +209,7 @@ def _finish(
 
 
 def _guard(move: Move) -> Document:
-    return {"_id": move.old.id, "token": move.old.token, **UNMARKED}
+    return {"_id": move.old.id, **has_token(move.old.token), **UNMARKED}
 
 
 def _update_each(link: Link, moves: list[Move]) -> list[Move]:
@@ -230,13 +230,22 @@ def _update_each(link: Link, moves: list[Move]) -> list[Move]:
     return refused
 
 
-def _drop_each(link: Link, moves: list[Move]) -> list[Move]:
-    """Returns the moves whose rows are still there."""
+def _drop_each(link: Link, moves: list[Move], mark: str) -> list[Move]:
+    """Returns the moves that did not match.
+
+    A delete counts its rows but does not name them, so a mark first settles which of them are ours to delete.
+    """
     by_token: dict[int, list[str]] = {}
     for move in moves:
         by_token.setdefault(move.old.token, []).append(move.old.id)
-    dropped = sum(link.delete_by_id(link.jobs, ids, {"token": token, **UNMARKED}) for token, ids in by_token.items())
-    if dropped == len(moves):
-        return []
-    left = {found["_id"] for found in link.by_id(link.jobs, [move.old.id for move in moves], projection=["_id"])}
-    return [move for move in moves if move.old.id in left]
+    markings = [
+        {"q": {"_id": {"$in": part}, **has_token(token), **UNMARKED}, "u": {"$set": {"mark": mark}}, "multi": True}
+        for token, ids in by_token.items()
+        for part in in_parts(ids)
+    ]
+    ours = {move.old.id for move in moves}
+    if link.write("update", link.jobs, markings) < len(moves):
+        ours = {found["_id"] for found in link.find(link.jobs, {"mark": mark}, projection=["_id"])}
+    if link.delete_all(link.jobs, {"mark": mark}) < len(ours):
+        return moves  # we were taken for dead, and cannot tell who deleted those that are gone
+    return [move for move in moves if move.old.id not in ours]

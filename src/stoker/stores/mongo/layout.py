@@ -118,20 +118,40 @@ def changes_for(move: Move) -> Document:
 
 
 def load_rows(documents: Iterable[Document], now: int) -> list[Row]:
-    # int() because the driver gives long numbers a class of its own.
     rows = []
     for document in documents:
-        get, shelf, seq = document.get, document["shelf"], document["seq"]
-        status, run_at = int(shelf[0]), int(document["run_at"])
-        row = Row(
-            document["_id"], document["queue"], document["name"], get("payload", b""), document["priority"],
-            get("options", b""), run_at, WAITING if status == DELAYED and run_at <= now else status, get("lane", ""),
-            int(document["token"]), int(get("attempt", 0)), get("progress", 0), int(get("started_at", 0)),
-            int(document["rank"]) if status > ACTIVE else 0, shelf[2:] if status == ACTIVE else "",
-            shelf[2:] if status == BLOCKED else "", get("result", b""), get("notes", b""), seq.time << 32 | seq.inc,
-        )  # fmt: skip
-        rows.append(row)
+        try:
+            rows.append(_load_row(document, now))
+        except KeyError:
+            if "shelf" in document:  # or it is nowhere
+                rows.append(_load_row(_as_damaged(document), now))
     return rows
+
+
+def _load_row(document: Document, now: int) -> Row:
+    # int() because the driver gives long numbers a class of its own.
+    get, shelf, seq = document.get, document["shelf"], document["seq"]
+    status, run_at = int(shelf[0]), int(document["run_at"])
+    return Row(
+        document["_id"], document["queue"], document["name"], get("payload", b""), document["priority"],
+        get("options", b""), run_at, WAITING if status == DELAYED and run_at <= now else status, get("lane", ""),
+        int(document["token"]), int(get("attempt", 0)), get("progress", 0), int(get("started_at", 0)),
+        int(document["rank"]) if status > ACTIVE else 0, shelf[2:] if status == ACTIVE else "",
+        shelf[2:] if status == BLOCKED else "", get("result", b""), get("notes", b""), seq.time << 32 | seq.inc,
+    )  # fmt: skip
+
+
+def _as_damaged(document: Document) -> Document:
+    """With enough filled in to move it. The empty name tells the engine to fail it."""
+    status, place, *_ = document["shelf"].split("\t")
+    queue = "" if int(status) in (BLOCKED, ACTIVE) else place
+    blank = {"queue": queue, "seq": Timestamp(0, 0), "priority": 0, "run_at": 0, "token": 0, "rank": 0}
+    return {**blank, **document, "name": ""}
+
+
+def has_token(token: int) -> Document:
+    """A match that agrees with `load_rows` on a document that has lost its token."""
+    return {"token": token or {"$in": [0, None]}}
 
 
 def stored_seq(seq: int) -> Timestamp:

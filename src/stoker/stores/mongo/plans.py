@@ -47,7 +47,8 @@ def fields_of(write: Write) -> Document:
 
 def stale_among(link: Link, read: Read, moves: Sequence[Move]) -> set[str]:
     found = read(link, link.jobs, [move.old.id for move in moves], ["token"])
-    return {move.old.id for move in moves if move.old.id not in found or found[move.old.id]["token"] != move.old.token}
+    tokens = {job_id: document.get("token", 0) for job_id, document in found.items()}
+    return {move.old.id for move in moves if tokens.get(move.old.id) != move.old.token}
 
 
 def plan_steps(link: Link, read: Read, steps: Sequence[Step], now: int) -> Plan:

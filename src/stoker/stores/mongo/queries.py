@@ -37,6 +37,7 @@ from stoker.stores.rows import (
 _FEW = 5000
 _FEW_SHELVES = 200
 _OMITTED = {"lane": "", "attempt": 0, "progress": 0, "started_at": 0}
+_OMITTED |= {"queue": "", "name": "", "priority": 0, "run_at": 0}  # only by damage
 
 
 class Part(NamedTuple):
@@ -130,7 +131,7 @@ def _page_of(link: Link, part: Part, order: Order, after: Position | None, limit
             edge = link.find(
                 link.jobs, {"$and": terms}, sort=[("rank", direction)], skip=limit - 1, limit=1, hint=SHELVES
             )
-            terms += [{"rank": {"$gte" if order.descending else "$lte": found["rank"]}} for found in edge]
+            terms += [{"rank": {"$gte" if order.descending else "$lte": found.get("rank", 0)}} for found in edge]
     stages = [{"$match": {"$and": terms}}, *stages, {"$sort": {key: direction, tie: direction}}, {"$limit": limit}]
     return link.aggregate(link.jobs, stages, hint=SHELVES, allowDiskUse=True)
 

@@ -234,7 +234,7 @@ class MongoStore(Store):
     def held(self, worker: str) -> dict[str, int]:
         match = {"shelf": shelf_of(ACTIVE, worker)}
         found = self._call(lambda link: link.find(link.jobs, match, projection=["token"], hint=SHELVES))
-        return {document["_id"]: int(document["token"]) for document in found}
+        return {document["_id"]: int(document.get("token", 0)) for document in found}
 
     # Looking and managing.
 
