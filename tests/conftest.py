@@ -5,12 +5,24 @@ import importlib
 import pytest
 
 from stoker.stores.urls import url
-from tests.support.places import Place, kinds, start_or_skip
+from tests.support.places import ALL_KINDS, Place, kinds, start_or_skip
 
 
 def _servers(module=""):
     # Imported late, so that tests on SQLite need no driver.
     return importlib.import_module(f"tests.support.servers.{module}".rstrip("."))
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests that name a kind of store which $STOKER_TEST_STORES does not."""
+    unwanted = [kind for kind in ALL_KINDS if kind not in kinds(*ALL_KINDS)]
+
+    def is_wanted(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return not any(params.get(name) in unwanted for name in ("place", "kind"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(autouse=True)
@@ -20,10 +32,7 @@ def _no_ambient_store(monkeypatch):
 
 @pytest.fixture(params=kinds("sqlite", "redis", "postgres"))
 def place(request, tmp_path) -> Place:
-    """An empty store. Choose its kinds with `parametrize("place", [...], indirect=True)`.
-
-    The further kinds are memory, valkey, cluster, sentinel, pgbouncer, mysql, mariadb, mongo and mongo_standalone.
-    """
+    """An empty store. Choose its kinds among ALL_KINDS with `parametrize("place", [...], indirect=True)`."""
     kind = request.param
     if kind == "sqlite":
         return Place(kind, url("sqlite", database=str(tmp_path / "stoker.db")), "stoker")

@@ -9,13 +9,12 @@ from stoker import Unsupported
 from stoker.stores.rows import Step, Write
 from stoker.testing import adrain
 from tests.stores.tools import add, apply, claim, drop, ids, new_row, write
-from tests.support.places import kinds, wait_for
+from tests.support.places import MYSQL_KINDS, wait_for
 
 from .databases import Database, settled
 from .tools import in_loop, recording_task, total
 
-KINDS = [kind for kind in kinds("mysql", "mariadb") if kind in ("mysql", "mariadb")]
-pytestmark = pytest.mark.parametrize("place", KINDS, indirect=True)
+pytestmark = pytest.mark.parametrize("place", MYSQL_KINDS, indirect=True)
 
 NATIVE = ["pymysql", "MySQLdb", "async aiomysql", "async asyncmy"]
 ENGINES = ["session pymysql", "connection mysqldb", "session async aiomysql", "connection async asyncmy"]

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from stoker.cli import main
 from stoker.loading import load_app
 from tests.support.places import wait_for
+from tests.support.reaper import Reaper
 
 STOKER = (sys.executable, "-m", "stoker")
 
@@ -50,8 +51,10 @@ def linger() -> None:
 class Running:
     def __init__(self, arguments, folder, number):
         self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"
+        self.reaper = Reaper()
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.process = psutil.Popen([*STOKER, *arguments], stdout=out, stderr=err, start_new_session=True)
+        self.reaper.guard(self.process.pid)
 
     @property
     def stdout(self):
@@ -94,6 +97,7 @@ class Shell:
             with suppress(psutil.NoSuchProcess):
                 for process in [running.process, *running.descendants()]:
                     process.kill()
+            running.reaper.close()
             running.wait()
         for app in self._apps:
             app.close()

@@ -1,6 +1,6 @@
 """A seeded soak: real workers, producers and faults, checked against a ledger kept outside the queue.
 
-    python -m tests.soak --store sqlite|redis|postgres [--seed N] [--jobs N] [--seconds S] [--json FILE]
+    python -m tests.soak --store KIND [--seed N] [--jobs N] [--seconds S] [--json FILE]
 
 The seed fixes the jobs and the faults, but not how they interleave, so a failed run keeps its logs.
 

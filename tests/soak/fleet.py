@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 
 from tests.support.places import wait_for
+from tests.support.reaper import Reaper
 
 from . import ledger
 from .settings import CONCURRENCY, GRACE, LEASE, PATIENCE
 
 _ROOT = Path(__file__).parents[2]
-_REAPER = _ROOT / "tests" / "support" / "servers" / "reaper.py"
 
 
 class Seat:
@@ -27,13 +27,7 @@ class Seat:
         self._url, self._processes, self._folder, self._incidents = url, processes, folder, incidents
         self._lives = 0
         self._process: subprocess.Popen | None = None
-        # It ends the worker if the soak itself is killed. The folder that it would remove does not exist.
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-IS", _REAPER, str(os.getpid()), folder / "nothing"],
-            stdin=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,
-        )
+        self._reaper = Reaper()
 
     @property
     def _log(self) -> Path:
@@ -59,7 +53,7 @@ class Seat:
                 stderr=log,
                 start_new_session=True,
             )
-        self._reaper.stdin.write(b"%d\n" % self._process.pid)
+        self._reaper.guard(self._process.pid)
 
     def attend(self) -> None:
         """Return once a worker is ready here."""
@@ -107,5 +101,4 @@ class Seat:
     def close(self) -> None:
         if self._process is not None and self._process.returncode is None:
             self.kill()
-        with self._reaper:
-            self._reaper.kill()
+        self._reaper.close()

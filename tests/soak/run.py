@@ -14,6 +14,7 @@ from pathlib import Path
 
 import stoker
 from stoker import App
+from tests.support.durable import DURABLE_KINDS, durable_server
 
 from .evidence import Evidence, Stored, StoredError
 from .faults import Saboteur, insist
@@ -25,18 +26,13 @@ from .schedule import tracks_for
 from .settings import PATIENCE, PROCESSES
 from .tasks import build_app
 
-STORES = ("sqlite", "redis", "postgres")
+STORES = ("sqlite", *DURABLE_KINDS)
 _LIVE = ["waiting", "delayed", "blocked", "active"]
 _TRANSIENT_RECORDS = ("gate:", "line:", "unique:", "parent:", "dependants:", "result:", "inputs:")
 
 
 def server_for(store: str) -> AbstractContextManager:
-    """A server that loses nothing it has synced."""
-    if store == "sqlite":
-        return nullcontext()
-    from tests.support.servers import Postgres, Redis  # imports the drivers
-
-    return Redis(durable=True) if store == "redis" else Postgres(fsync="on", max_connections=200)
+    return nullcontext() if store == "sqlite" else durable_server(store)
 
 
 def soak(store: str, server, seed: int, jobs: int = 100_000, seconds: float = 20) -> Report:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.places import start_or_skip
+from tests.support.places import kinds, start_or_skip
 
 from .evidence import Evidence, Fault, Kind, Order, Stored, StoredError
 from .invariants import violations_in
@@ -15,7 +15,7 @@ from .tasks import NARROW, RATE
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("store", [kind for kind in kinds("sqlite", "redis", "postgres") if kind in STORES])
 def test_the_short_soak(store):
     with start_or_skip(lambda: server_for(store)) as server:
         report = soak(store, server, seed=1)

@@ -4,11 +4,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.places import kinds
+from tests.support.places import ALL_KINDS, kinds
 
 from .tools import store_at
 
-EVERY_KIND = kinds("sqlite", "memory", "redis", "valkey", "cluster", "postgres", "pgbouncer")
+EVERY_KIND = kinds(*[kind for kind in ALL_KINDS if kind != "sentinel"])
 
 
 @pytest.hookimpl(tryfirst=True)

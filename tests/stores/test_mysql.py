@@ -11,13 +11,12 @@ from stoker import App, ConfigError, StoreUnavailable
 from stoker.stores.rows import BLOCKED, COMPLETED, WAITING, Release, Step, Write
 from tests.api.tools import apps_at
 from tests.api.tour import take_tour
-from tests.support.places import Place, kinds, start_or_skip, wait_for
+from tests.support.places import MYSQL_KINDS, Place, kinds, start_or_skip, wait_for
 
 from .tools import add, add_many, claim, claim_of, counts, ids, move, new_row, new_token, store_at, together, write
 
 pymysql = pytest.importorskip("pymysql")
-KINDS = [kind for kind in kinds("mysql", "mariadb") if kind in ("mysql", "mariadb")]
-both = pytest.mark.parametrize("place", KINDS, indirect=True)
+both = pytest.mark.parametrize("place", MYSQL_KINDS, indirect=True)
 
 
 @pytest.fixture
@@ -43,7 +42,7 @@ def by_hand(server):
         yield run
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=[kind for kind in kinds(*MYSQL_KINDS) if kind in MYSQL_KINDS])
 def strict_server(request, tmp_path_factory):
     """One of the tests' own, which is durable, has TLS, and takes packets of 4 MiB."""
     trustme = pytest.importorskip("trustme")

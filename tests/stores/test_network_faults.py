@@ -1,5 +1,6 @@
 """Lost replies, resets and silence between a client and its server."""
 
+import ssl
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 
 from stoker.errors import StokerError, StoreUnavailable
 from stoker.stores.rows import BLOCKED, COMPLETED, WAITING, Release, Step, Write
-from tests.support.places import wait_for
+from tests.support.places import MONGO_KINDS, MYSQL_KINDS, wait_for
 
 from .tools import (
     EVERY_CALL,
@@ -32,7 +33,7 @@ from .tools import (
     write,
 )
 
-pytestmark = pytest.mark.parametrize("place", ["redis", "postgres"], indirect=True)
+pytestmark = pytest.mark.parametrize("place", ["redis", "postgres", *MYSQL_KINDS, *MONGO_KINDS], indirect=True)
 
 TIMEOUT = 0.5
 SLACK = 1.0
@@ -101,29 +102,30 @@ def assert_every_call_fails_in_time(store, place):
     together(*[partial(assert_fails_in_time, partial(call, store), place) for call in EVERY_CALL.values()])
 
 
-def test_an_add_whose_reply_is_lost_is_stored_once(store, remote, lose_reply):
+def last_request(place, added):
+    """Text in the request that makes an add or a change final."""
+    commits = {"mysql": ";COMMIT", "mariadb": ";COMMIT", "mongo": "commitTransaction"}
+    return "$mergeObjects" if place.kind == "mongo_standalone" else commits.get(place.kind, added.id)
+
+
+def test_an_add_whose_reply_is_lost_is_stored_once(store, remote, lose_reply, place):
     rows = [new_row() for _ in range(3)]
-    with lose_reply(partial(remote.add, rows), rows[0].id) as outcome:
+    with lose_reply(partial(remote.add, rows), last_request(place, rows[0])) as outcome:
         stored = wait_for(lambda: reread(store, rows), 5)
     outcome.result()
     assert find(store) == stored
     assert ids(claim(store)) == ids(rows)
 
 
-def test_a_repeated_add_does_not_bring_back_rows_that_have_run_and_gone(store, remote, lose_reply):
+def test_a_repeated_add_does_not_bring_back_rows_that_have_run_and_gone(store, remote, lose_reply, place):
     rows = [new_row() for _ in range(3)]
-    with lose_reply(partial(remote.add, rows), rows[0].id) as outcome:
+    with lose_reply(partial(remote.add, rows), last_request(place, rows[0])) as outcome:
         first, second, third = wait_for(lambda: claim(store), 5)
         [completed] = apply(store, move(store, second, COMPLETED))
         apply(store, drop(first), drop(third))
     outcome.result()
     assert find(store) == [completed]
     assert ids([add(remote)]) == ids(claim(store))
-
-
-def last_request(place, added):
-    """Text in the request that makes a change final."""
-    return "COMMIT\0" if place.kind == "postgres" else added.id
 
 
 def test_a_change_whose_reply_is_lost_applies_once(store, remote, lose_reply, place):
@@ -253,7 +255,9 @@ def test_a_wrong_password_is_refused_and_not_shown(connect, place):
     assert wrong not in store.label + repr(store.settings) + repr(store)
 
 
-def test_a_watch_reconnects_by_itself(store, remote, proxy):
+def test_a_watch_reconnects_by_itself(store, remote, proxy, place):
+    if place.kind == "mongo_standalone":
+        pytest.skip("it has no change streams")
     with closing(remote.watch(["q"])) as watch:
         assert_hints(store, watch, lambda: add(store))
         proxy.reset()
@@ -270,3 +274,12 @@ def test_a_watch_without_a_server_neither_raises_nor_spins_nor_hangs(connect, pl
             for _ in range(3):
                 watch.wait(0.05)
             assert 0.09 < time.monotonic() - start < 3 * TIMEOUT + SLACK
+
+
+def test_trying_a_server_that_is_down_loads_no_certificates(connect, place, dead_port, monkeypatch):
+    # Each load takes tens of milliseconds, which would cost a waiting worker most of a core.
+    loads = []
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *arguments: loads.append(arguments))
+    with pytest.raises(StoreUnavailable):
+        connect(url=place.url.replace(f":{place.port}/", f":{dead_port}/"), timeout=TIMEOUT).open()
+    assert loads == []

@@ -21,8 +21,10 @@ from .tools import (
     write,
 )
 
-# PgBouncer's transaction mode cannot carry LISTEN, so workers behind it rely on polling.
-hinting = pytest.mark.parametrize("place", ["sqlite", "memory", "redis", "cluster", "postgres"], indirect=True)
+# PgBouncer's transaction mode cannot carry LISTEN, and a standalone MongoDB has no change streams.
+# Their workers rely on polling.
+HINTING_KINDS = ["sqlite", "redis", "cluster", "postgres", "mysql", "mariadb", "mongo"]
+hinting = pytest.mark.parametrize("place", ["memory", *HINTING_KINDS], indirect=True)
 
 
 @pytest.fixture
@@ -59,7 +61,7 @@ def test_a_deleted_record_gives_a_hint(store, watch):
     assert_hints(store, watch, lambda: write(store, keys.pop(), None))
 
 
-@pytest.mark.parametrize("place", ["sqlite", "redis", "cluster", "postgres"], indirect=True)
+@pytest.mark.parametrize("place", HINTING_KINDS, indirect=True)
 def test_every_watch_hears_of_another_clients_rows(store, connect, watch):
     producer = connect()
     with closing(connect().watch(["q"])) as second:

@@ -26,7 +26,7 @@ from stoker.stores.rows import (
     Want,
     Write,
 )
-from tests.support.places import Place, kinds, wait_for
+from tests.support.places import MONGO_KINDS, MYSQL_KINDS, Place, kinds, wait_for
 
 HOUR = 3600 * SECOND
 STATUSES = (*LIVE, *FINISHED)
@@ -35,7 +35,7 @@ ALL = Filter()
 BY_ID = Order()
 
 # One kind of each implementation, and those that several clients can share.
-MAIN_KINDS = kinds("sqlite", "redis", "postgres")
+MAIN_KINDS = kinds("sqlite", "redis", "postgres", *MYSQL_KINDS, *MONGO_KINDS)
 SHARED_KINDS = kinds(*MAIN_KINDS, "cluster", "pgbouncer")
 
 _numbers = itertools.count(1)

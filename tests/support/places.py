@@ -13,10 +13,21 @@ import pytest
 
 T = TypeVar("T")
 
+MYSQL_KINDS = ("mysql", "mariadb")
+MONGO_KINDS = ("mongo", "mongo_standalone")
+ALL_KINDS = (
+    *("sqlite", "memory", "redis", "valkey", "cluster", "sentinel", "postgres", "pgbouncer"),
+    *MYSQL_KINDS,
+    *MONGO_KINDS,
+)
+
 
 def kinds(*usual: str) -> list[str]:
     """These kinds of store, unless $STOKER_TEST_STORES names others, as in "mariadb,valkey"."""
-    return os.environ.get("STOKER_TEST_STORES", "").replace(",", " ").split() or list(usual)
+    chosen = os.environ.get("STOKER_TEST_STORES", "").replace(",", " ").split()
+    if unknown := [kind for kind in chosen if kind not in ALL_KINDS]:
+        raise pytest.UsageError(f"STOKER_TEST_STORES: {unknown[0]!r} is not one of {', '.join(ALL_KINDS)}.")
+    return chosen or list(usual)
 
 
 def new_namespace() -> str:

@@ -127,7 +127,13 @@ class _Link:
     def reset(self) -> None:
         self.client.reset()
         self.server.reset()
+        self.forget()
+
+    def forget(self) -> None:
         self.proxy._links.discard(self)
+        if self._trap is not None:  # its request had no reply, as a goodbye has none
+            self.proxy._traps.insert(0, self._trap)
+            self._trap = None
 
     async def _open(self, accepted: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -155,8 +161,9 @@ class _Link:
             self._request_tail = b""
             self.client.write(data)
         else:
+            trap, self._trap = self._trap, None
             self.reset()
-            asyncio.get_running_loop().call_soon(self._trap.sprung.set)
+            asyncio.get_running_loop().call_soon(trap.sprung.set)
 
 
 class _End(asyncio.Protocol):
@@ -204,7 +211,7 @@ class _End(asyncio.Protocol):
         if error is not None:
             self._send(self._link.reset)
         if not self.other.is_open:
-            self._link.proxy._links.discard(self._link)
+            self._link.forget()
 
     def pause_writing(self) -> None:
         self.other.transport.pause_reading()

@@ -13,13 +13,18 @@ import psutil
 import pytest
 
 from stoker import Job
-from tests.support.places import wait_for
+from tests.support.places import kinds, wait_for
+from tests.support.reaper import Reaper
 
 LEASE = 2.0
 PATIENCE = 40  # seconds; parallel tests can starve a worker of CPU
 ROOT = Path(__file__).parents[2]
 
 on_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
+# For the faults that every store must withstand.
+on_every_store = pytest.mark.parametrize(
+    "place", kinds("sqlite", "redis", "postgres", "mysql", "mariadb", "mongo"), indirect=True
+)
 
 
 class Worker:
@@ -31,6 +36,7 @@ class Worker:
             flag = "--" + name.replace("_", "-")
             command += [] if value is None else [flag] if value is True else [flag, str(value)]
         self._log = log
+        self._reaper = Reaper()
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 command,
@@ -42,6 +48,7 @@ class Worker:
                 start_new_session=True,
             )
         self.pid = self._process.pid
+        self._reaper.guard(self.pid)
         self._is_closed = False
 
     @property
@@ -79,6 +86,7 @@ class Worker:
             self._is_closed = True
             with suppress(ProcessLookupError, PermissionError):
                 self.signal(signal.SIGKILL, group=True)
+            self._reaper.close()
             self._process.wait()
 
 

@@ -6,12 +6,13 @@ import signal
 import pytest
 
 from tests.worker import journal
-from tests.worker.harness import assert_untroubled, ended, on_sqlite, summary
+from tests.worker.harness import assert_untroubled, ended, on_every_store, on_sqlite, summary
 from tests.worker.tasks import ERRORS, awork, bad_backoff, once, work
 
 STATUSES = {"exit": "exit status 7", "kill": "SIGKILL (exit status -9)", "segfault": "SIGSEGV (exit status -11)"}
 
 
+@on_every_store
 def test_a_job_that_kills_its_process_fails_alone(app, start):
     good = app.enqueue_many((work, awork)[n % 2].prepare(str(n), seconds=0.2) for n in range(5))
     killers = {how: work.using(attempts=2).enqueue(how, how) for how in STATUSES}
@@ -43,6 +44,7 @@ def test_a_killed_childs_jobs_run_again_without_waiting_for_the_lease(start):
     assert "was killed by SIGKILL" in worker.log
 
 
+@on_every_store
 def test_what_a_task_raises_is_an_ordinary_failure(start):
     jobs = [(name, task.using(attempts=2).enqueue(name, name)) for name in ERRORS for task in (work, awork)]
     jobs.append(("TimeoutError", awork.using(attempts=2, timeout=100).enqueue("timed", "TimeoutError")))

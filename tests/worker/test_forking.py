@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from tests.worker import journal
+from tests.worker.harness import on_every_store
 
 # In a process of its own, since forking beside the test runner's threads is not safe.
 PRODUCER = """
@@ -30,6 +31,7 @@ enqueue("after")
 """
 
 
+@on_every_store
 def test_forked_children_enqueue_with_their_own_ids_and_connections(app, place, start):
     subprocess.run([sys.executable, "-c", PRODUCER, place.url, place.namespace], check=True, timeout=60)
     assert start(burst=True).exit_status() == 0

@@ -12,10 +12,21 @@ import pytest
 
 from tests.support.places import wait_for
 from tests.worker import journal
-from tests.worker.harness import LEASE, PATIENCE, assert_untroubled, ended, is_gone, on_sqlite, summary, wait_for_count
+from tests.worker.harness import (
+    LEASE,
+    PATIENCE,
+    assert_untroubled,
+    ended,
+    is_gone,
+    on_every_store,
+    on_sqlite,
+    summary,
+    wait_for_count,
+)
 from tests.worker.tasks import awork, work
 
 
+@on_every_store
 def test_twenty_kills_lose_nothing(app, queue, start):
     app.enqueue_many(work.prepare(str(n), seconds=0.02) for n in range(1000))
     dice = random.Random(4)
@@ -60,6 +71,7 @@ def test_children_die_with_their_supervisor(start, how):
     assert not journal.entries("overlap")
 
 
+@on_every_store
 def test_jobs_that_hog_their_process_for_four_leases_start_once(app, start):
     for _ in range(2):
         start(concurrency=1, processes=2).ready()
@@ -81,6 +93,7 @@ def freeze(worker, place):
         os.waitid(os.P_PID, worker.pid, os.WSTOPPED | os.WNOWAIT)
 
 
+@on_every_store
 def test_a_worker_that_thaws_cannot_change_a_job_taken_from_it(app, place, start):
     job = work.enqueue("a", "gate")
     frozen = start(lease=1)
@@ -116,6 +129,7 @@ def test_ten_lost_workers_fail_a_job_but_not_its_neighbours(app, queue, start):
     assert_untroubled(neighbours)
 
 
+@on_every_store
 def test_skewed_clocks_rescue_nobody_and_keep_delays(app, queue, start):
     workers = [start(traits, concurrency=2) for traits in ("fast-clock", "slow-clock")]
     for worker in workers:

@@ -7,16 +7,18 @@ from collections import Counter
 import pytest
 
 from stoker import App, StoreUnavailable
-from tests.support.places import Place, start_or_skip, wait_for
+from tests.support.durable import DURABLE_KINDS, durable_server
+from tests.support.places import Place, kinds, start_or_skip, wait_for
 from tests.worker import journal
 from tests.worker.harness import LEASE, PATIENCE, assert_untroubled, summary, wait_for_count
 from tests.worker.tasks import keyed, work
 
-servers = pytest.importorskip("tests.support.servers")
+pytest.importorskip("tests.support.servers")
 
-from tests.support.proxy import Proxy, SilentServer  # noqa: E402
+from tests.support.proxy import Proxy, SilentServer
 
-on_servers = pytest.mark.parametrize("place", ["redis", "postgres"], indirect=True)
+KINDS = [kind for kind in kinds("redis", "postgres", "mysql", "mariadb", "mongo") if kind in DURABLE_KINDS]
+on_servers = pytest.mark.parametrize("place", KINDS, indirect=True)
 
 
 @pytest.fixture
@@ -105,11 +107,11 @@ def test_a_worker_that_cannot_store_an_outcome_exits_and_says_so(place, proxy, s
     assert "could not be told" in worker.log
 
 
+@pytest.mark.parametrize("kind", KINDS)
 class TestOnAServerOfItsOwn:
-    @pytest.fixture(params=["redis", "postgres"])
-    def server(self, request):
-        make = {"redis": lambda: servers.Redis(durable=True), "postgres": servers.Postgres}[request.param]
-        with start_or_skip(make) as server:
+    @pytest.fixture
+    def server(self, kind):
+        with start_or_skip(lambda: durable_server(kind)) as server:
             yield server
 
     @pytest.fixture

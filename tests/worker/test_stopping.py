@@ -7,11 +7,12 @@ import pytest
 
 from tests.support.places import wait_for
 from tests.worker import journal
-from tests.worker.harness import assert_untroubled, is_gone, on_sqlite, summary
+from tests.worker.harness import assert_untroubled, is_gone, on_every_store, on_sqlite, summary
 from tests.worker.tasks import awork, noop, work
 
 
 @pytest.mark.parametrize("group", [False, True], ids=["parent", "group"])
+@on_every_store
 def test_sigterm_lets_short_jobs_finish_and_gives_the_rest_back(app, queue, start, group):
     short, long = work.enqueue("short", "gate"), work.enqueue("long", seconds=60)
     waiting = app.enqueue_many(work.prepare(str(n)) for n in range(20))

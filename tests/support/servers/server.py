@@ -6,7 +6,6 @@ import pwd
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -14,10 +13,9 @@ from typing import Self
 
 import psutil
 
+from ..reaper import Reaper
 from .ports import Port
 from .waiting import wait_until
-
-REAPER = Path(__file__).with_name("reaper.py")
 
 
 class ServerFailed(Exception):
@@ -109,16 +107,8 @@ class Server(ABC):
         self._cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
         if account := self._account():
             os.chown(self.directory, account["user"], account["group"])
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-IS", REAPER, str(os.getpid()), self.directory],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-        self._cleanup.enter_context(self._reaper)
-        self._cleanup.callback(self._reaper.kill)
+        self._reaper = Reaper(self.directory)
+        self._cleanup.callback(self._reaper.close)
         self._cleanup.callback(self._end, self.close_signal)
 
     def _reserve_port(self) -> int:
@@ -159,7 +149,7 @@ class Server(ABC):
 
     def _launch(self) -> None:
         self._process = self._spawn(self._command())
-        self._reaper.stdin.write(b"%d\n" % self.pid)
+        self._reaper.guard(self.pid)
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: not self.running or self._is_ready(), "the server to answer")
             if self.running:
@@ -179,7 +169,7 @@ class Server(ABC):
             _kill_tree(self.pid)
         self._process.wait()
         self._process = None
-        self._reaper.stdin.write(b"0\n")
+        self._reaper.guard(0)
 
 
 def _kill_tree(pid: int) -> None:
