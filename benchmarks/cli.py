@@ -28,7 +28,8 @@ def main() -> int:
     options = parser.parse_args()
     systems = [system for name, system in SYSTEMS.items() if name in (options.only or SYSTEMS)]
     measures = options.measure or list(MEASURES)
-    plans = {store: steps for store in options.store or STORES if (steps := plan(store, systems, measures))}
+    stores = options.store or list(STORES)
+    plans = {store: steps for store in STORES if (steps := plan(store, stores, systems, measures))}
     if not plans:
         parser.error("none of these systems takes one of these measures on these stores")
 

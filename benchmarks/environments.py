@@ -9,7 +9,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.systems import STOKER, System
+from benchmarks.systems import EXTRAS, STOKER, System
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "benchmarks" / ".peers"
@@ -71,7 +71,7 @@ def _recipe(system: System, python: str) -> str:
     if system is STOKER:
         project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
         extras = project["optional-dependencies"]
-        recipe += [str(ROOT), project["dependencies"], extras["redis"], extras["postgres"]]
+        recipe += [str(ROOT), project["dependencies"], *[extras[name] for name in EXTRAS]]
     return json.dumps(recipe)
 
 

@@ -22,12 +22,12 @@ SCRATCH = ROOT / "benchmarks" / ".scratch"
 Plan = list[tuple[str, System]]  # a measure, and who takes it
 
 
-def plan(store: str, systems: list[System], measures: list[str]) -> Plan:
-    """The chosen measures, and those of the rivals that their targets compare them with."""
+def plan(store: str, stores: list[str], systems: list[System], measures: list[str]) -> Plan:
+    """For one store: the chosen measures, and those of the rivals that their targets compare them with."""
     rivals = {
         (measure_of(target.rival_figure), rival)
         for target in TARGETS
-        if target.store == store and measure_of(target.figure) in measures
+        if target.store in stores and target.rival_store == store and measure_of(target.figure) in measures
         for rival in target.rivals
     }
     return [
@@ -36,7 +36,7 @@ def plan(store: str, systems: list[System], measures: list[str]) -> Plan:
         if measure != "drain-isolated" or store == "redis"
         for system in systems
         if store in system.stores and measure in system.measures
-        if measure in measures or (measure, system.name) in rivals
+        if (store in stores and measure in measures) or (measure, system.name) in rivals
     ]
 
 

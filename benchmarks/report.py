@@ -55,7 +55,7 @@ def _verdict(verdict: Verdict) -> list[str]:
     return [
         target.store,
         target.figure,
-        f"{verdict.rival} {target.on or ''}",
+        " ".join(filter(None, [verdict.rival, target.on, target.at and f"on {target.at}"])),
         f"{target.ratio:g}x" + (f", aim {target.aim:g}x" if target.aim else ""),
         f"{verdict.ratio:.2f}x",
         ("met" if verdict.met else "MISSED") + (f" (without {', '.join(verdict.absent)})" if verdict.absent else ""),

@@ -7,10 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 import psycopg
+import pymongo
 from psycopg import sql
 
 from benchmarks.environments import output
 from tests.support import servers
+from tests.support.servers import mongo, mysql
 
 
 class Store(ExitStack):
@@ -77,4 +79,53 @@ class Postgres(Store):
         return self.enter_context(psycopg.connect(self._server.url, autocommit=True))
 
 
-STORES = {store.name: store for store in (SQLite, Redis, Postgres)}
+class Mysql(Store):
+    name = "mysql"
+    _program = mysql.Mysql
+
+    def version(self) -> str:
+        with self._server.connect() as connection:
+            return f"{connection.get_server_info().removeprefix('5.5.5-')}, default settings"
+
+    @contextmanager
+    def fresh(self, folder: Path) -> Iterator[str]:
+        url = self._server.create_database()
+        try:
+            yield url
+        finally:
+            with self._server.connect() as connection:
+                connection.query(f"DROP DATABASE {url.rpartition('/')[2]}")
+
+    @cached_property
+    def _server(self) -> mysql.Mysql:
+        return self.enter_context(self._program(durable=True))
+
+
+class Mariadb(Mysql):
+    name = "mariadb"
+    _program = mysql.Mariadb
+
+
+class Mongo(Store):
+    name = "mongo"
+
+    def version(self) -> str:
+        return f"{self._admin.server_info()['version']}, a replica set of one"
+
+    @contextmanager
+    def fresh(self, folder: Path) -> Iterator[str]:
+        try:
+            yield self._server.url
+        finally:
+            self._admin.drop_database(self._admin.get_default_database())
+
+    @cached_property
+    def _server(self) -> mongo.Mongo:
+        return self.enter_context(mongo.Mongo())
+
+    @cached_property
+    def _admin(self) -> pymongo.MongoClient:
+        return self.enter_context(pymongo.MongoClient(self._server.url))
+
+
+STORES = {store.name: store for store in (SQLite, Redis, Postgres, Mysql, Mariadb, Mongo)}

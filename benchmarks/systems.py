@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-STORES = ("sqlite", "redis", "postgres")
+STORES = ("sqlite", "redis", "postgres", "mysql", "mariadb", "mongo")
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,13 @@ class System:
 
 DRAINS = ("drain-async", "drain-def", "drain-nothing", "drain-isolated")
 
+EXTRAS = ("redis", "postgres", "mysql", "mongo")
+
 STOKER = System(
     "stoker",
     STORES,
     ("single", "bulk", "concurrent", *DRAINS, "pickup"),
-    ("--editable", ".[redis,postgres]"),
+    ("--editable", f".[{','.join(EXTRAS)}]"),
     "concurrency 100, but the default for def and 2 for isolated",
 )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from benchmarks.measures import is_delay, measure_of
 from benchmarks.results import Results
-from benchmarks.systems import PEERS, STOKER, STORES
+from benchmarks.systems import PEERS, STOKER
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,15 @@ class Target:
     rival: str | None = None  # None: the best of the peers
     on: str | None = None  # the rival's figure, where that is not the same one
     aim: float | None = None  # a higher ratio that is hoped for
+    at: str | None = None  # the rival's store, where that is not the same one
 
     @property
     def rival_figure(self) -> str:
         return self.on or self.figure
+
+    @property
+    def rival_store(self) -> str:
+        return self.at or self.store
 
     @property
     def rivals(self) -> list[str]:
@@ -46,7 +51,12 @@ TARGETS = (
     Target("sqlite", "concurrent", 4, STOKER.name, on="single"),
     Target("redis", "concurrent", 3, on="single"),
     Target("postgres", "concurrent", 10, on="single"),
-    *(Target(store, figure, 1) for store in STORES for figure in ("pickup-p50", "pickup-p99")),
+    *(Target(store, figure, 1) for store in ("sqlite", "redis", "postgres") for figure in ("pickup-p50", "pickup-p99")),
+    *(
+        Target(store, figure, 0.5, STOKER.name, at="postgres")
+        for store in ("mysql", "mariadb", "mongo")
+        for figure in ("drain-async", "bulk")
+    ),
 )
 
 
@@ -69,7 +79,7 @@ def _judge(target: Target, results: Results) -> Verdict | None:
     ratios = {
         rival: theirs / ours if is_delay(target.figure) else ours / theirs
         for rival in target.rivals
-        if ours and (theirs := results.median(target.store, rival, target.rival_figure))
+        if ours and (theirs := results.median(target.rival_store, rival, target.rival_figure))
     }
     if not ratios:
         return None
