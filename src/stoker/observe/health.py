@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from stoker import checks
 from stoker.checks import Duration
-from stoker.errors import ConfigError, Unsupported
+from stoker.errors import ConfigError
 from stoker.observe.checking import Attempt, Check, Loop, Result, unhealthy
 
 if TYPE_CHECKING:
@@ -123,10 +123,7 @@ class Health:
         return HealthReport(status="healthy" if is_healthy else "unhealthy", checks=results, timestamp=timestamp)
 
     def _ping_store(self) -> None:
-        try:
-            self._app.store.read(["health"])
-        except Unsupported:
-            self._app.store.read_time()
+        self._app.store.ping()
 
     def _ping_cache(self) -> None:
         self._app.cache.ping()
