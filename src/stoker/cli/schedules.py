@@ -16,6 +16,7 @@ from stoker.schedules.schedule import Schedule
 _ON_ALL = ("list", "pause", "resume")
 _ACTIONS = (*_ON_ALL, "show", "trigger", "enable", "disable", "delete")
 _STYLES = {"active": "green", "paused": "yellow", "disabled": "yellow", "broken": "red"}
+_ROOM_FOR_DETAILS = 180
 _EVERY_ONE = 2**31 - 1
 
 
@@ -106,23 +107,24 @@ def _list(app: App, as_json: bool) -> None:
     if not schedules:
         say(f"No schedules in {described(app)}.")
         return
+    from rich.text import Text
+
     from stoker.cli.tables import cell, local_time, new_console, new_table
 
     console = new_console()
-    is_wide = console.width >= 130
-    headers = ["Schedule", "Status", "When", "Next ticks", "Executed", "Errors", "Last run", "Cron", "Task"]
-    headers = headers if is_wide else headers[:6]
-    table = new_table(*headers, numbers=["Executed", "Errors"], whole=["Status", "Last run"])
-    table.columns[3].min_width = len("2030-01-31 09:00:00,")
+    is_wide = console.width >= _ROOM_FOR_DETAILS
+    headers = ["Schedule", "Status", "When", "Next ticks", "Errors", "Executed", "Last run", "Cron", "Task"]
+    headers = headers if is_wide else headers[:5]
+    table = new_table(*headers, numbers=["Executed", "Errors"], whole=["Status", "Next ticks", "Last run"])
     for each in schedules:
         stats = each.stats
         row = [
             cell(each.name),
             cell(each.status, _STYLES.get(each.status, "dim")),
             cell(_timing(each)),
-            cell(", ".join(map(local_time, each.next_runs(3)))),
-            cell(f"{stats.executed:,}"),
+            Text((", " if is_wide else "\n").join(map(local_time, each.next_runs(3)))),
             cell(f"{stats.errors:,}", "red" if stats.errors else "dim"),
+            cell(f"{stats.executed:,}"),
             cell(local_time(each.last_run)),
             cell(each.cron),
             cell(each.task),
