@@ -266,3 +266,13 @@ def test_what_after_refuses(local, make_app):
         echo.using(after=iter(lambda: "0" * 26, None))
     with pytest.raises(InvalidArguments, match="another App"):
         echo.using(after=echo_task(make_app()).prepare(1)).enqueue(1)
+
+
+def test_a_fan_out_past_the_limit_is_refused_whole(local, monkeypatch):
+    monkeypatch.setattr("stoker.engine.flows.MAX_DEPENDANTS", 3)
+    echo = echo_task(local)
+    after = echo.using(after=echo.enqueue(0))
+    local.enqueue_many(map(after.prepare, range(2)))
+    with pytest.raises(TooLarge, match="Up to 3 jobs"):
+        local.enqueue_many(map(after.prepare, range(2)))
+    assert drain(local) == 3

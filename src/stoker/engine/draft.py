@@ -38,7 +38,10 @@ def _decoder(kind: type[R]) -> Callable[[bytes], R]:
 
 
 def decode_record(kind: type[R], raw: bytes | None) -> R:
-    return _decoder(kind)(raw) if raw else kind()
+    try:
+        return _decoder(kind)(raw) if raw else kind()
+    except (ValueError, msgspec.MsgspecError):  # one that was damaged by hand must not stop every worker
+        return kind()
 
 
 class Draft:

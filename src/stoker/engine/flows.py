@@ -26,7 +26,7 @@ from stoker.stores.contract import Store
 from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, LIVE, Move, Row
 
 PARENTS, PAGES, RESULTS, INPUTS, REVIEWS = RECORDS = "parent:", "dependants:", "result:", "inputs:", "review:"
-MAX_DEPENDANTS = 100_000
+MAX_DEPENDANTS = 20_000
 
 _PAGE = 200
 _REVIEW_AFTER = 86_400 * SECOND
@@ -121,8 +121,6 @@ def link(draft: Draft, row: Row) -> Inputs:
         parent = _parent(draft, job_id)
         if not parent.links:
             _begin_awaiting(draft, job_id, parent)
-        if parent.links >= MAX_DEPENDANTS:
-            raise TooLarge(f"{MAX_DEPENDANTS:,} jobs wait for job {job_id} already, which is the most.")
         parent.links += 1
         if parent.status != _UNFINISHED:
             inputs.count(parent.status)
@@ -132,6 +130,13 @@ def link(draft: Draft, row: Row) -> Inputs:
             draft.write(f"{PAGES}{job_id}:{parent.pages}", " ".join(parent.dependants).encode())
             parent.dependants, parent.pages = [], parent.pages + 1
     return inputs
+
+
+def check_fan_out(draft: Draft, dependants: Sequence[Row]) -> None:
+    """A parent's ending reaches all of its dependants in one step, which must stay within the store's time."""
+    for job_id in {job_id for row in dependants for job_id in parents_of(row)}:
+        if (parent := _parent(draft, job_id)).links > MAX_DEPENDANTS and parent.status != COMPLETED:
+            raise TooLarge(f"Up to {MAX_DEPENDANTS:,} jobs can wait for job {job_id}, and nothing was stored.")
 
 
 def _begin_awaiting(draft: Draft, job_id: str, parent: Parent) -> None:

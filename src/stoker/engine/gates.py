@@ -10,7 +10,7 @@ one of the parked jobs, the pilot, is delayed until there is room, and its retur
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -103,6 +103,8 @@ class Gate(Record):
     def close(self, draft: Draft, key: str) -> int | None:
         room = self.room(draft.now)
         if self.parked > 0:
+            if self.period:  # a few at a time, as a small batch starts sooner after its claim and needs less leeway
+                room = min(room, max(self.most // 16, 64))
             count = min(self.parked, max(room - self.called, self.needs_pilot(draft.now)))
             if count > 0:
                 draft.release(key, count)
@@ -112,15 +114,14 @@ class Gate(Record):
         return self.starts[-1][0] if self.starts else None
 
 
-def records_of(move: Move, notes: Notes) -> Iterator[str]:
-    """The gates that must change along with a move that takes a job out of the running, or with a request."""
-    yield from notes.holds
-    if notes.waits:
-        yield notes.waits
-    if type(move) is Request:
-        yield from [limit.gate for limit in move.limits]
-    elif type(move) is moves.Unstarted:
-        yield from [name for name, _ in notes.stamps]
+def records_of(made: Iterable[tuple[Move, Notes]], requests: Sequence[Request]) -> list[str]:
+    """The gates that must change along with moves that take jobs out of the running, and with requests."""
+    names = [limit.gate for request in requests for limit in request.limits]
+    for notes in [*(notes for _, notes in made), *(request.notes for request in requests)]:
+        names += notes.holds
+        if notes.waits:
+            names.append(notes.waits)
+    return names
 
 
 def leave(draft: Draft, move: Move, notes: Notes) -> None:
@@ -150,24 +151,36 @@ def enter(draft: Draft, request: Request) -> Move:
     before, now = request.notes, draft.now
     if before.waits:
         _stop_waiting(draft, request, before)
-    notes = replace(before, waits="", is_pilot=False, holds=())
+    notes = replace(before, waits="", is_pilot=False)
     holds: list[str] = []
+    rates: dict[str, Gate] = {}
     move = None
     for limit in request.limits:
-        gate = draft.record(limit.gate, Gate)
-        if not gate.is_overridden:
+        name = limit.gate
+        gate = draft.record(name, Gate)
+        if (gate.most != limit.most or gate.period != limit.period) and not gate.is_overridden:
             gate.adopt(limit.most, limit.period, now)
-        if limit.gate not in before.holds:
-            ahead = 0 if limit.gate == before.waits else gate.called + gate.parked
+        if name not in before.holds:
+            ahead = 0 if name == before.waits else gate.called + gate.parked
             if gate.room(now) <= ahead:
-                notes.holds, notes.waits, notes.once = tuple(holds), limit.gate, False
+                notes.holds, notes.waits, notes.once = tuple(holds), name, False
                 move = _wait(request, notes, gate, now, may_be_pilot=not ahead)
                 break
             gate.held += 1
-        holds.append(limit.gate)
+        holds.append(name)
+        if gate.period:
+            rates[name] = gate
     if before.holds:  # its limits may have changed while it waited
         _free(draft, set(before.holds).difference(holds))
-    return move or _start(draft, request, notes, holds)
+    if move is not None:
+        return move
+    if rates:
+        notes.start_by = now + leeway(min(gate.period for gate in rates.values()), notes.lapses, request.least_leeway)
+        notes.stamps = tuple((name, gate.count_start(notes.start_by)) for name, gate in rates.items())
+        _free(draft, rates)
+        holds = [name for name in holds if name not in rates]
+    notes.holds = tuple(holds)
+    return moves.annotated(request.old, notes)
 
 
 def _wait(request: Request, notes: Notes, gate: Gate, now: int, *, may_be_pilot: bool) -> Move:
@@ -176,15 +189,3 @@ def _wait(request: Request, notes: Notes, gate: Gate, now: int, *, may_be_pilot:
         return moves.put_off(request.old, notes, gate.pilot_due)
     gate.parked += 1
     return moves.parked(request.old, notes, notes.waits)
-
-
-def _start(draft: Draft, request: Request, notes: Notes, holds: list[str]) -> Move:
-    rates = {name: gate for name in holds if (gate := draft.record(name, Gate)).period}
-    if rates:
-        period = min(gate.period for gate in rates.values())
-        notes.start_by = draft.now + leeway(period, notes.lapses, request.least_leeway)
-        notes.stamps = tuple((name, gate.count_start(notes.start_by)) for name, gate in rates.items())
-        _free(draft, rates)
-        holds = [name for name in holds if name not in rates]
-    notes.holds = tuple(holds)
-    return moves.annotated(request.old, notes)

@@ -90,9 +90,12 @@ def _queue_again(row: Row, notes: Notes, now: int, delay: float = 0, **changes: 
 
 
 def completed(row: Row, result: bytes, started_at: int, now: int, token: int) -> Move:
-    if row.notes or row.lane:
-        return _end(row, read_notes(row.notes), COMPLETED, now, started_at=started_at, result=result)
     new = replace(row, status=COMPLETED, token=token, worker="", started_at=started_at, finished_at=now, result=result)
+    if row.notes or row.lane:
+        notes = read_notes(row.notes)
+        if notes.cancel:
+            return stopped(row, now, started_at=started_at)
+        new.notes, new.lane = notes.for_life().encode(), home_lane(row)
     return Move(row, new)
 
 

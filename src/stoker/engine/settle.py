@@ -37,13 +37,13 @@ class Settled(Struct):
         return self.applied + self.knock_on
 
 
-def is_tied(move: Move) -> bool:
+def is_tied(move: Move, notes: Notes | None = None) -> bool:
     """Whether records must change along with this move, which must then go through `settle`."""
     if type(move) in (Request, Admission):
         return True
     if not move.old.notes or (move.new.status == ACTIVE and not move.drop):
         return False
-    notes = read_notes(move.old.notes)
+    notes = notes or read_notes(move.old.notes)
     return bool(notes.holds or notes.waits or notes.has_ties or (notes.stamps and type(move) is moves.Unstarted))
 
 
@@ -93,9 +93,7 @@ def _decide(draft: Draft, wanted: Sequence[Move]) -> dict[str, StokerError]:
             revivals.append(move)
         else:
             others.append((move, read_notes(move.old.notes)))
-    draft.load(
-        [name for move, notes in [*others, *((r, r.notes) for r in requests)] for name in gates.records_of(move, notes)]
-    )
+    draft.load(gates.records_of(others, requests))
 
     # Leaving comes first, so that a permit can pass from one job to the next within one step.
     _follow(draft, others)

@@ -3,6 +3,7 @@
 supervisor   the claim-and-settle loop, and shutdown
 desk         its store calls: admitting what was claimed, storing outcomes
 lanes        the lanes that it claims from
+lobby        claimed jobs that wait a moment for a key that this worker holds
 plans        how each job is to be run
 upkeep       heartbeats, rescuing the jobs of dead workers, retention
 ledger       the jobs in hand, and the moves that await the store

@@ -15,11 +15,12 @@ from stoker import limits
 from stoker.engine import admission, catalogue, gates, moves
 from stoker.engine.admission import Admission
 from stoker.engine.formats import Notes, read_notes
-from stoker.engine.settle import decide_and_settle, is_tied, settle
+from stoker.engine.settle import decide_and_settle, is_tied, settle, settle_tied
 from stoker.errors import StokerError
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import ACTIVE, FAILED, Claim, Exchanged, Filter, Move, Row
+from stoker.stores.rows import ACTIVE, FAILED, Claim, Exchanged, Filter, Move, Order, Row
 from stoker.worker.lanes import Lanes
+from stoker.worker.lobby import PATIENCE, Asking, Lobby
 from stoker.worker.plans import Plan, Plans, Ticket, published
 from stoker.worker.quota import Quota
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _INTAKE_EVERY = 0.25  # while busy; an idle worker looks after every claim
 _LEAST_LEEWAY = 0.02
+_BY_PLACE = Order("place")
 
 
 class Turnover(Struct):
@@ -46,6 +48,7 @@ class Desk:
         self.worker = f"{socket.gethostname()[:60]}-{os.getpid()}-{secrets.token_hex(3)}"
         self.lanes = Lanes(app, queues)
         self._plans = Plans(app)
+        self._lobby = Lobby()
         self._published = -1
         self._intake_due = 0.0
         self._settling_takes = 0.0
@@ -60,50 +63,63 @@ class Desk:
 
     def exchange(self, outcomes: Sequence[Move], limit: int, quota: Quota | None = None) -> Turnover:
         """Store these moves, and claim up to `limit` jobs."""
-        tied = {move.old.id: move for move in outcomes if move.old.notes and is_tied(move)}
-        plain = [move for move in outcomes if move.old.id not in tied] if tied else list(outcomes)
+        plain, tied, freed = _sorted_out(outcomes)
+        waited = self._lobby.size
+        room = max(limit - waited, 0)
         wants = self.lanes.in_turn()
-        claim = Claim(self.worker, moves.fresh_token(), wants, limit) if limit else None
+        claim = Claim(self.worker, moves.fresh_token(), wants, room) if room else None
         exchanged = self.store.exchange(plain, claim) if plain or claim else Exchanged([], [])
-        rows = exchanged.claimed
+        rows, next_due = exchanged.claimed, exchanged.next_due
         if rows:
             self.lanes.note_claim(wants, rows[-1])
-        next_due = exchanged.next_due
-        if len(rows) < limit:
-            paced, next_due = self.lanes.claim_paced(self.worker, limit - len(rows), next_due)
+        if len(rows) < room:
+            paced, next_due = self.lanes.claim_paced(self.worker, room - len(rows), next_due)
             rows += paced
-        is_full = claim is not None and (len(rows) == limit or sum([len(r.payload) for r in rows]) >= claim.max_bytes)
+        is_full = claim is not None and (len(rows) == room or sum([len(r.payload) for r in rows]) >= claim.max_bytes)
         missed = set(exchanged.stale)
         stored = [move for move in plain if move.old.id not in missed] if missed else plain
         turnover = Turnover([], stored, len(rows), is_full, next_due)
 
         # Together, so that a permit passes from an outcome to a new claim in one step.
-        asking, requests = self._admit(rows, turnover.tickets, quota)
-        if tied or requests:
-            self._settle([*tied.values(), *requests], asking, turnover)
-            missed |= tied.keys() - {move.old.id for move in turnover.stored}
+        asking = self._lobby.next_for(freed)
+        others = self._admit(rows, turnover.tickets, asking, quota)
+        if tied or asking or others:
+            self._settle([*tied, *others], asking, turnover)
+            missed |= {move.old.id for move in tied} - {move.old.id for move in turnover.stored}
         if missed:
             turnover.stored += self._follow_up([move for move in outcomes if move.old.id in missed])
         if limit and (not (rows or outcomes) or time.monotonic() >= self._intake_due):
             self._take_in(turnover)
+        turnover.claimed += waited - self._lobby.size
+        turnover.has_more |= self._lobby.size < waited
+        if self._lobby.size:
+            soon = self.store.clock.estimate() + round(PATIENCE * SECOND)
+            turnover.next_due = min(turnover.next_due or soon, soon)
         return turnover
 
-    def _settle(self, wanted: list[Move], asking: dict[str, Ticket], turnover: Turnover) -> None:
+    def _settle(self, wanted: list[Move], asking: list[Asking], turnover: Turnover) -> None:
         began = time.monotonic()
-        settled = settle(self.store, wanted)
+        settled = settle_tied(self.store, wanted + [request for _, request in asking])
         self._settling_takes = time.monotonic() - began
         turnover.has_more |= settled.has_released
         # One that went stale meanwhile is still ours in the store, and the next audit finds it.
-        refused, epoch = dict(asking), time.monotonic() - self.store.clock.estimate() / SECOND
+        unanswered = {pair[0].row.id: pair for pair in asking}
+        epoch = time.monotonic() - self.store.clock.estimate() / SECOND
+        is_mixed = bool(turnover.tickets)
         for move in settled.moves:
             if move.new.status != ACTIVE:
                 turnover.stored.append(move)
-            elif ticket := refused.pop(move.old.id, None):
+            elif pair := unanswered.pop(move.old.id, None):
+                ticket = pair[0]
                 ticket.row = move.new
+                turnover.tickets.append(ticket)
                 if ticket.plan.limits and (start_by := read_notes(move.new.notes).start_by):
                     ticket.start_by = epoch + start_by / SECOND
-        if refused:
-            turnover.tickets = [ticket for ticket in turnover.tickets if ticket.row.id not in refused]
+        for ticket, request in unanswered.values():
+            if ticket.plan.key is not None:
+                turnover.has_more |= self._lobby.give_up_on(request.limits[0].gate)
+        if asking and is_mixed:
+            turnover.tickets.sort(key=lambda ticket: _BY_PLACE.position(ticket.row))
 
     def _follow_up(self, stale: list[Move]) -> list[Move]:
         """A refused move may have been applied by a call whose reply was lost, or its job cancelled or awaited."""
@@ -121,55 +137,48 @@ class Desk:
 
         return applied + decide_and_settle(self.store, list(rows.values()), try_again).moves
 
-    def _admit(
-        self, rows: list[Row], tickets: list[Ticket], quota: Quota | None
-    ) -> tuple[dict[str, Ticket], list[Move]]:
-        """Fill `tickets`. Returns those that must ask first, and the moves to make."""
+    def _admit(self, rows: list[Row], tickets: list[Ticket], asking: list[Asking], quota: Quota | None) -> list[Move]:
+        """Add each job to those that may start, or to those that must ask first. Returns the moves of the rest."""
         self._plans.renew()
-        plain_plans = self._plans.plain
-        asking: dict[str, Ticket] = {}
-        requests: list[Move] = []
+        plain_plans, lobby, clock = self._plans.plain, self._lobby, self.store.clock
+        patience, leeway = time.monotonic() + PATIENCE, round((_LEAST_LEEWAY + self._settling_takes) * SECOND)
+        others: list[Move] = []
         strangers: list[Row] = []
         for row in rows:
             plan = plain_plans.get((row.name, row.queue))
             if plan is not None and not (row.options or row.notes):
                 tickets.append(Ticket(row, plan))
-            elif row.name and row.name not in self.app.tasks:
+                continue
+            if row.name and row.name not in self.app.tasks:
                 strangers.append(row)
-            else:
-                ticket, move = self._look_over(row, quota)
-                if ticket is not None:
+                continue
+            try:
+                notes = read_notes(row.notes)
+                ticket = Ticket(row, plan := self._plans.of(row, notes))
+                if notes.unread:  # it comes from a side lane, and goes back to the intake
+                    self._intake_due = 0
+                    others.append(moves.handed_back(row, clock.estimate()))
+                elif (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
+                    others.append(self.app.retaining(moves.handed_back(row, clock.estimate(), quota.delay_for(ticket))))
+                elif not (plan.must_ask or notes.waits):
                     tickets.append(ticket)
-                if move is not None:
-                    requests.append(move)
-                    if ticket is not None:
-                        asking[row.id] = ticket
+                else:
+                    pair = ticket, self._request(row, notes, plan, leeway)
+                    if plan.key is None or plan.once or plan.wary or not lobby.holds_back(pair, patience):
+                        asking.append(pair)
+            except StokerError as error:
+                failed = moves.failed_outright(row, error.with_traceback(None), clock.estimate())
+                others.append(self.app.retaining(failed))
         if strangers:
-            self.lanes.set_aside(strangers, self.store.clock.now())
-        return asking, requests
+            self.lanes.set_aside(strangers, clock.now())
+        return others
 
-    def _look_over(self, row: Row, quota: Quota | None) -> tuple[Ticket | None, Move | None]:
-        notes, clock = read_notes(row.notes), self.store.clock
-        try:
-            ticket = Ticket(row, plan := self._plans.of(row, notes))
-            if notes.unread:  # it comes from a side lane, and goes back to the intake
-                self._intake_due = 0
-                return None, moves.handed_back(row, clock.estimate())
-            if (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
-                return None, self.app.retaining(moves.handed_back(row, clock.estimate(), quota.delay_for(ticket)))
-            return ticket, self._request(row, notes, plan) if plan.must_ask or notes.waits else None
-        except StokerError as error:
-            return None, self.app.retaining(moves.failed_outright(row, error.with_traceback(None), clock.estimate()))
-
-    def _request(self, row: Row, notes: Notes, plan: Plan) -> Move:
+    def _request(self, row: Row, notes: Notes, plan: Plan, leeway: int) -> gates.Request:
         """What must be durably stored before the job may start."""
         notes.once, wanted = plan.once, plan.limits
         if plan.key is not None:
             key = self.app.tasks[row.name].key_of(plan.key, row.payload)
             wanted = (gates.Limit(gates.key_gate(row.queue, key), plan.key_concurrency), *wanted)
-        if not (wanted or notes.waits):
-            return moves.annotated(row, notes)
-        leeway = round((_LEAST_LEEWAY + self._settling_takes) * SECOND)
         return gates.Request(row, row, notes=notes, limits=wanted, least_leeway=leeway)
 
     def _take_in(self, turnover: Turnover) -> None:
@@ -199,7 +208,8 @@ class Desk:
 
         Returns the jobs that have changed (the new row, or None if no longer ours), and the moves made.
         """
-        held = self.store.held(self.worker)
+        self._lobby.forget_all_if_overdue()
+        held, settling = self.store.held(self.worker), settling | self._lobby.ids()
         changed = [job_id for job_id, row in ours.items() if held.get(job_id) != row.token]
         strays = [job_id for job_id in held if job_id not in ours and job_id not in settling]
         rows = self.store.get(changed + strays) if changed or strays else {}
@@ -221,6 +231,18 @@ class Desk:
         rates = [gates.gate_of("task", name, "rate") for name, task in app.tasks.items() if task.options.get("rate")]
         rates += [gates.gate_of("queue", name, "rate") for name in queues]
         return bool(next_due) and any(gate.pilot for gate in limits.read_gates(self.store, rates).values())
+
+
+def _sorted_out(outcomes: Sequence[Move]) -> tuple[list[Move], list[Move], list[str]]:
+    """The moves that an exchange can store, those that must be settled, and the gates that the latter free."""
+    plain, tied, freed = list[Move](), list[Move](), list[str]()
+    for move in outcomes:
+        if move.old.notes and is_tied(move, notes := read_notes(move.old.notes)):
+            tied.append(move)
+            freed += notes.holds
+        else:
+            plain.append(move)
+    return plain, tied, freed
 
 
 def _is_same_claim(row: Row | None, claimed: Row) -> bool:
