@@ -6,7 +6,7 @@ import inspect
 import logging
 import os
 import re
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
@@ -306,8 +306,13 @@ class App:
         return self.producer.send_many(jobs, atomic, connection)
 
     async def aenqueue_many(
-        self, jobs: Iterable[Prepared[T]], *, atomic: bool = True, connection: object = None
+        self,
+        jobs: Iterable[Prepared[T]] | AsyncIterable[Prepared[T]],
+        *,
+        atomic: bool = True,
+        connection: object = None,
     ) -> list[Job[T]]:
+        """The same, also for an async iterable."""
         return await self.producer.asend_many(jobs, atomic, connection)
 
     # Looking, and working.

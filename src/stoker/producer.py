@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -75,7 +75,7 @@ class Producer:
             if job.notes and job.envelope.after:
                 jobs = with_parents(asked)
                 for each in jobs:
-                    self._check_belongs(each.envelope, connection, connection)
+                    _check_belongs(self._app, each.envelope, connection, connection)
                 return jobs
         return asked
 
@@ -140,14 +140,16 @@ class Producer:
     def send_many(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> list[Job[T]]:
         stored: list[Job[T]] = []
         with self._reporting(stored):
-            for batch in self._batches(jobs, atomic, connection):
+            for batch in _Batcher(self._app, atomic, connection).split(jobs):
                 stored += self._handles(self.send(batch, connection), atomic)
         return stored
 
-    async def asend_many(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> list[Job[T]]:
+    async def asend_many(
+        self, jobs: Iterable[Prepared[T]] | AsyncIterable[Prepared[T]], atomic: bool, connection: object
+    ) -> list[Job[T]]:
         stored: list[Job[T]] = []
         with self._reporting(stored):
-            for batch in self._batches(jobs, atomic, connection):
+            async for batch in _Batcher(self._app, atomic, connection).asplit(jobs):
                 # Merged with other calls, a batch that is partly stored could not say which of the jobs are its own.
                 sent = await self.asend(batch, connection, alone=not self._app.settings.keeps_jobs)
                 stored += self._handles(sent, atomic)
@@ -169,24 +171,51 @@ class Producer:
                 raise
             raise PartlyStored(f"The first {len(stored):,} jobs were stored, and then: {error}", stored) from error
 
-    def _batches(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> Iterator[list[Prepared[T]]]:
+
+class _Batcher:
+    """Checks the jobs of one `enqueue_many` as they come, and cuts them into batches."""
+
+    def __init__(self, app: App, atomic: bool, connection: object) -> None:
+        self._app, self._connection = app, connection
+        self._is_atomic = checks.flag("enqueue_many: atomic", atomic)
+        self._first: Envelope | None = None
+        self._batch: Jobs = []
+        self._size = 0
+
+    def split(self, jobs: Iterable[Prepared[Any]]) -> Iterator[Jobs]:
         if not isinstance(jobs, Iterable):
-            raise InvalidArguments(f"enqueue_many takes a list or other iterable of jobs, got {checks.shown(jobs)}.")
-        is_atomic = checks.flag("enqueue_many: atomic", atomic)
-        most_jobs, most_bytes = (MAX_JOBS, MAX_BYTES) if is_atomic else (_STREAM_JOBS, _STREAM_BYTES)
-        batch: list[Prepared[T]] = []
-        size = 0
-        seen = first = None
+            advice = " Give an async one to aenqueue_many." if isinstance(jobs, AsyncIterable) else ""
+            raise InvalidArguments(
+                f"enqueue_many takes a list or other iterable of jobs, got {checks.shown(jobs)}.{advice}"
+            )
+        yield from self._fill(jobs)
+        if self._batch:
+            yield self._batch
+
+    async def asplit(self, jobs: Iterable[Prepared[Any]] | AsyncIterable[Prepared[Any]]) -> AsyncIterator[Jobs]:
+        if isinstance(jobs, AsyncIterable):
+            async for job in jobs:
+                for batch in self._fill([job]):
+                    yield batch
+            jobs = []
+        for batch in self.split(jobs):
+            yield batch
+
+    def _fill(self, jobs: Iterable[Prepared[Any]]) -> Iterator[Jobs]:
+        """Gives the batches that become full, and keeps the rest."""
+        most_jobs, most_bytes = (MAX_JOBS, MAX_BYTES) if self._is_atomic else (_STREAM_JOBS, _STREAM_BYTES)
+        batch, size, seen = self._batch, self._size, self._first
         for job in jobs:
             if type(job) is not Prepared:
                 raise InvalidArguments(f"enqueue_many takes what task.prepare(...) gives, got {checks.shown(job)}.")
             if job.envelope is not seen:
                 seen = job.envelope
-                first = first or seen
-                self._check_belongs(seen, first.connection if connection is None else connection, connection)
+                self._first = self._first or seen
+                shared = self._first.connection if self._connection is None else self._connection
+                _check_belongs(self._app, seen, shared, self._connection)
             size += len(job.payload)
             if batch and (size > most_bytes or len(batch) == most_jobs):
-                if atomic:
+                if self._is_atomic:
                     raise TooLarge(
                         f"enqueue_many takes up to {MAX_JOBS:,} jobs or {MAX_BYTES >> 20} MiB at once, and nothing "
                         "was stored. With atomic=False it streams any number."
@@ -194,14 +223,14 @@ class Producer:
                 yield batch
                 batch, size = [], len(job.payload)
             batch.append(job)
-        if batch:
-            yield batch
+        self._batch, self._size = batch, size
 
-    def _check_belongs(self, envelope: Envelope, connection: object, default: object) -> None:
-        if envelope.app is not self._app:
-            raise InvalidArguments(f"{envelope.name} belongs to another App. Use that app's enqueue_many.")
-        if (default if envelope.connection is None else envelope.connection) is not connection:
-            raise Unsupported("The jobs of one flow or enqueue_many must all use the same connection, or none.")
+
+def _check_belongs(app: App, envelope: Envelope, connection: object, default: object) -> None:
+    if envelope.app is not app:
+        raise InvalidArguments(f"{envelope.name} belongs to another App. Use that app's enqueue_many.")
+    if (default if envelope.connection is None else envelope.connection) is not connection:
+        raise Unsupported("The jobs of one flow or enqueue_many must all use the same connection, or none.")
 
 
 def _weigh(job: Prepared[Any]) -> int:

@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 
 import pytest
@@ -72,6 +73,35 @@ async def test_an_async_stream_reports_an_outage_midway(local, monkeypatch):
     assert len(caught.value.stored) == total(local)
     with pytest.raises(StoreUnavailable):
         await local.aenqueue_many(jobs, atomic=False)
+
+
+async def trickle(jobs):
+    for job in jobs:
+        await asyncio.sleep(0)
+        yield job
+
+
+@in_loop
+async def test_an_async_iterable_is_stored_all_or_none(local):
+    echo = echo_task(local)
+    with pytest.raises(InvalidArguments, match="NaN"):
+        await local.aenqueue_many(trickle(map(echo.prepare, [*range(1500), float("nan")])))
+    with pytest.raises(TooLarge, match="64 MiB"):
+        await local.aenqueue_many(trickle(itertools.repeat(echo.prepare("x" * 1_000_000))))
+    with pytest.raises(InvalidArguments, match="Give an async one to aenqueue_many"):
+        local.enqueue_many(trickle([]))
+    assert await local.aenqueue_many(trickle([])) == local.jobs.query() == []
+    jobs = await local.aenqueue_many(trickle(map(echo.prepare, range(3))))
+    assert [job.refresh().arguments["value"] for job in jobs] == [0, 1, 2]
+
+
+@in_loop
+async def test_an_async_iterable_is_streamed_as_it_comes(local):
+    echo = echo_task(local)
+    with pytest.raises(PartlyStored, match="NaN") as caught:
+        await local.aenqueue_many(trickle(map(echo.prepare, [*range(2500), float("nan")])), atomic=False)
+    assert len(caught.value.stored) == total(local) == 2000
+    assert len(await local.aenqueue_many(trickle(map(echo.prepare, range(1001))), atomic=False)) == 1001
 
 
 def test_what_is_not_a_batch_is_refused(local):
