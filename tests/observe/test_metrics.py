@@ -115,12 +115,26 @@ def test_no_label_or_name_is_unbounded(app, caplog):
 
 def test_a_batch_counts_as_its_values_would_one_by_one():
     dice = random.Random(1)
-    values = [dice.choice([*RUN_TIME.buckets, 0, 1e6, dice.random()]) for _ in range(500)]
+    edges = [round(bound * 1000) for bound in RUN_TIME.buckets]
+    values = [dice.choice([*edges, 0, -5, 10**9, dice.randrange(1000)]) for _ in range(500)]
     one, other = App("memory://").metrics.registry, App("memory://").metrics.registry
     for value in values:
-        one.record(RUN_TIME, (), value)
-    other.record_many(RUN_TIME, (), values)
+        one.record(RUN_TIME, (), max(value, 0) / 1000)
+    other.record_many(RUN_TIME, (), values[1:], 1000)
+    other.record_many(RUN_TIME, (), values[:1], 1000)
     assert one.totals()[0][2].counts == other.totals()[0][2].counts
+    assert one.totals()[0][2].value == pytest.approx(other.totals()[0][2].value)
+
+
+def test_samples_for_statsd_stand_for_all_batches(app):
+    registry = app.metrics.registry
+    registry.keeps_changes = registry.keeps_samples = True
+    for seconds, batches in ((1, 30), (2, 90)):
+        for _ in range(batches):
+            registry.record_many(RUN_TIME, (), [seconds] * 70, 1)
+    ((_, _, change),) = registry.take_changes()
+    assert (sum(change.counts), len(change.samples)) == (8400, 200)
+    assert 110 < change.samples.count(2) < 190
 
 
 def test_threads_lose_no_count_and_other_registries_can_collect(app):

@@ -19,6 +19,8 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]
 
+ROUTE = "stoker.route"  # in a scope: the template of its route
+TIMED = "stoker.timed"  # in a scope that the middleware times already
 UNMATCHED = "(unmatched)"
 _DEEPEST_PREFIX = 16
 
@@ -43,7 +45,7 @@ class HealthApp:
             await self.app(scope, receive, send)
         elif scope["type"] == "http":
             if path in PATHS:
-                scope["route"] = path
+                scope[ROUTE] = path
             answer = refusal(scope["method"], path) or await self._endpoints.answer(path)
             await send({"type": "http.response.start", "status": answer.status, "headers": answer.headers()})
             await send({"type": "http.response.body", "body": b"" if scope["method"] == "HEAD" else answer.body})
@@ -58,7 +60,7 @@ class HealthApp:
 class MetricsMiddleware:
     """Times each request until its response has been sent, by the template of its route.
 
-    Starlette and FastAPI leave their route in the scope. Any other app can put a template in `scope["route"]`.
+    Starlette and FastAPI leave their route in the scope. Any other app can put a template in `scope["stoker.route"]`.
     """
 
     def __init__(self, app: AsgiApp, *, metrics: Metrics) -> None:
@@ -67,9 +69,9 @@ class MetricsMiddleware:
         self.app, self._metrics = app, metrics
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] != "http" or TIMED in scope:
             return await self.app(scope, receive, send)
-        status, ended = 500, 0.0
+        status, ended, scope[TIMED] = 500, 0.0, True
 
         def watch(message: Message) -> Awaitable[None]:
             nonlocal status, ended
@@ -87,9 +89,9 @@ class MetricsMiddleware:
 
 
 def route_of(scope: Message) -> str:
+    if named := scope.get(ROUTE):
+        return str(named)
     route = scope.get("route")
-    if isinstance(route, str):
-        return route
     template, pattern = getattr(route, "path_format", None), getattr(route, "path_regex", None)
     if template is None or pattern is None:
         return UNMATCHED

@@ -50,9 +50,8 @@ class Outcomes:
         for (queue, task), rows in completed.items():
             labels = self._labels(queue, task)
             registry.record(JOBS, (*labels, ("outcome", "completed")), len(rows))
-            registry.record_many(RUN_TIME, labels, [(row.finished_at - row.started_at) / 1e6 for row in rows])
-            waits = [wait / 1e6 if (wait := row.started_at - row.run_at) > 0 else 0.0 for row in rows]
-            registry.record_many(WAIT_TIME, labels, waits)
+            registry.record_many(RUN_TIME, labels, [row.finished_at - row.started_at for row in rows], SECOND)
+            registry.record_many(WAIT_TIME, labels, [row.started_at - row.run_at for row in rows], SECOND)
             for row in [row for row in rows if row.options]:
                 self._note_lag(row, row.started_at, labels)
 

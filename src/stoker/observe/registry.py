@@ -6,6 +6,7 @@ import random
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
+from operator import add
 from typing import Literal
 
 from msgspec import Struct
@@ -49,17 +50,23 @@ def _empty(metric: Metric) -> Series:
 def _add(metric: Metric, series: Series, more: Series) -> None:
     series.value = more.value if metric.kind == "gauge" else series.value + more.value
     if more.counts:
-        series.counts = [old + new for old, new in zip(series.counts, more.counts, strict=True)]
+        series.counts = list(map(add, series.counts, more.counts))
 
 
-def _sampled(series: Series, more: Series) -> list[float]:
-    """Samples of both, each in proportion to the values that it stands for."""
-    if len(series.samples) + len(more.samples) <= _MOST_SAMPLES:
-        return series.samples + more.samples
-    old, new = sum(series.counts), sum(more.counts)
-    fresh = min(int(_MOST_SAMPLES * new / (old + new) + _dice.random()), len(more.samples))
-    kept = min(_MOST_SAMPLES - fresh, len(series.samples))
-    return _dice.sample(series.samples, kept) + _dice.sample(more.samples, fresh)
+def _mix_samples(series: Series, more: Series) -> None:
+    """Keep samples of both, each in proportion to the values that it stands for."""
+    kept, old, new = series.samples, sum(series.counts), sum(more.counts)
+    if old + new <= _MOST_SAMPLES or not old:
+        kept += more.samples
+        return
+    share = min(int(_MOST_SAMPLES * new / (old + new) + _dice.random()), len(more.samples))
+    room = max(_MOST_SAMPLES - len(kept), 0)
+    fresh = _dice.sample(more.samples, share)
+    for place, value in zip(
+        _dice.sample(range(len(kept)), min(max(share - room, 0), len(kept))), fresh[room:], strict=False
+    ):
+        kept[place] = value
+    kept += fresh[:room]
 
 
 class Registry:
@@ -147,18 +154,21 @@ class Registry:
                         elif (place := int(_dice.random() * sum(change.counts))) < _MOST_SAMPLES:
                             change.samples[place] = value
 
-    def record_many(self, metric: Metric, labels: Labels, values: list[float]) -> None:
-        """For a histogram, at a cost per batch and hardly any per value. It sorts `values`."""
-        if len(values) <= 4:
-            for value in values:
-                self.record(metric, labels, value)
-            return
-        values.sort()
-        ends = [*[bisect_right(values, bound) for bound in metric.buckets], len(values)]
-        counts = [end - start for start, end in zip([0, *ends], ends, strict=False)]
-        step = len(values) // _MOST_SAMPLES + 1
-        samples = values[step // 2 :: step] if self.keeps_samples else []
-        self.merge([(metric, labels, Series(sum(values), counts, samples))])
+    def record_many(self, metric: Metric, labels: Labels, times: list[int], per_second: int) -> None:
+        """For a histogram of seconds, at a cost per batch and hardly any per time. It sorts `times`."""
+        times.sort()
+        if times[0] < 0:  # clocks differ
+            times = [max(time, 0) for time in times]
+        buckets = metric.buckets
+        first, last = bisect_left(buckets, times[0] / per_second), bisect_left(buckets, times[-1] / per_second)
+        counts, start = [0] * (len(buckets) + 1), 0
+        for bucket in range(first, last):
+            end = bisect_right(times, round(buckets[bucket] * per_second), start)
+            counts[bucket], start = end - start, end
+        counts[last] = len(times) - start
+        step = len(times) // _MOST_SAMPLES + 1
+        samples = [time / per_second for time in times[_dice.randrange(step) :: step]] if self.keeps_samples else []
+        self.merge([(metric, labels, Series(sum(times) / per_second, counts, samples))])
 
     def merge(self, changes: Iterable[Change]) -> None:
         with self._lock:
@@ -168,7 +178,7 @@ class Registry:
                     _add(metric, series, more)
                 if change is not None:
                     if more.samples:
-                        change.samples = _sampled(change, more)
+                        _mix_samples(change, more)
                     _add(metric, change, more)
 
     def declare(self, metric: Metric, labels: Labels = ()) -> None:
