@@ -11,9 +11,8 @@ import inspect
 import re
 import socket
 from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -28,14 +27,11 @@ from stoker.web.addresses import Network, address_of, is_loopback, name_in
 from stoker.web.replies import Refusal
 
 Headers = Mapping[bytes, bytes]
+# The message routes; /health and /metrics; the REST API and the dashboard.
+Area = Literal["messages", "probes", "management"]
 
 _TOKEN = re.compile(r"[!-~]+")
-
-
-class Area(Enum):
-    MESSAGES = "the message routes"
-    PROBES = "/health and /metrics"
-    MANAGEMENT = "the REST API and the dashboard"
+_BROWSERS_MARKS = frozenset((b"sec-fetch-site", b"sec-purpose", b"origin", b"referer", b"accept"))
 
 
 class _Peer(NamedTuple):
@@ -78,7 +74,7 @@ class Access:
         client = scope.get("client")
         is_listed, may_manage = self._peer(client[0] if client else "")
         # A page can point its own name at this machine, and so borrow the address of whoever visits it.
-        if area is Area.MANAGEMENT:
+        if area == "management":
             return may_manage and self._knows_host(headers.get(b"host"))
         return is_listed and (not self._checks_every_host or self._knows_host(headers.get(b"host")))
 
@@ -108,7 +104,7 @@ class Access:
     def _why_not(self, area: Area, scope: Scope, headers: Headers) -> Refusal:
         address = client[0] if (client := scope.get("client")) else ""
         peer = self._peer(address)
-        if peer.may_manage if area is Area.MANAGEMENT else peer.is_listed:
+        if peer.may_manage if area == "management" else peer.is_listed:
             name = name_in(headers.get(b"host", b"").decode("latin-1"))
             return Refusal(403, f"This server is not known as {name!r:.100}. Name it with --allow-host.")
         if self._token is not None:
@@ -117,18 +113,19 @@ class Access:
         if self._check is not None:
             return Refusal(403, "You may not use this server.")
         if peer.is_listed:
-            return Refusal(403, f"From another host, {area.value} need a server with a --token.")
+            return Refusal(403, "From another host, the REST API and the dashboard need a server with a --token.")
         if self._allow is not None:
             return Refusal(403, f"The address {address:.60} is not allowed.")
         return Refusal(403, "This server is closed. Give app.asgi() a token= or an access= check.")
 
     def refuse_use(self, area: Area, headers: Headers, *, changes: bool) -> Refusal | None:
         """For a peer that is let in. `changes` says whether the request may change anything."""
-        if changes or area is Area.MESSAGES:
-            if _is_cross_site(headers):
-                return Refusal(403, "A page of another site may not make this request.")
-            if b"sec-purpose" in headers:
-                return Refusal(403, "A browser may not make this request ahead of time.")
+        if changes or area == "messages":
+            if not _BROWSERS_MARKS.isdisjoint(headers):
+                if _is_cross_site(headers):
+                    return Refusal(403, "A page of another site may not make this request.")
+                if b"sec-purpose" in headers:
+                    return Refusal(403, "A browser may not make this request ahead of time.")
             if changes and self.read_only:
                 return Refusal(403, "This server is read-only.")
         return None

@@ -55,11 +55,12 @@ class Server:
             return send(message)
 
         path = _below_root(scope) if scope.get("root_path") else scope["path"]
-        route = None if path.startswith("/api/") else route_for(path)
+        route = route_for(path)
+        area: Area
         if route is not None:
-            area, changes = Area.MESSAGES, route.action != "length"
+            area, changes = "messages", route.action != "length"
         else:
-            area, changes = Area.PROBES if path in _PROBES else Area.MANAGEMENT, scope["method"] not in _SAFE_METHODS
+            area, changes = "probes" if path in _PROBES else "management", scope["method"] not in _SAFE_METHODS
         access, headers = self._access, dict(scope["headers"])
         try:
             answer = (
@@ -71,14 +72,14 @@ class Server:
                     await self.start()
                 if route is not None:
                     return await self._messages.handle(route, scope, receive, send_uncached)
-                part = self._probes if area is Area.PROBES else self._management
+                part = self._probes if area == "probes" else self._management
                 return await part(path, scope, receive, send_uncached)
         except Exception as error:
             if has_begun:
                 raise
             answer = Refusal.of(error, self._app.logger)
         if isinstance(answer, Refusal):
-            answer = answer.as_string() if area is Area.MESSAGES else answer.as_object()
+            answer = answer.as_string() if area == "messages" else answer.as_object()
         return await answer(scope, receive, send_uncached)
 
     async def _probes(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:

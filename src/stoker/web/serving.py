@@ -66,7 +66,7 @@ class _Http(HttpToolsProtocol):
 
     def data_received(self, data: bytes | memoryview) -> None:
         before = self.scope
-        super().data_received(data)  # type: ignore[arg-type, unused-ignore]
+        HttpToolsProtocol.data_received(self, data)
         if self.scope is not before or self.scope is None or "method" in self.scope:
             self._head_bytes = 0
         elif not self.transport.is_closing():
