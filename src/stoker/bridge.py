@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -16,6 +17,9 @@ Answer = TypeVar("Answer")
 
 _MOST_ITEMS = 5_000
 _MOST_BYTES = 8 << 20
+_WORTH_SPLITTING = 16  # callers
+_HEAD_START = 0.5  # of the processor time that the last call took
+_LONGEST_HEAD_START = 0.0015
 
 
 class Bridge(Generic[Item, Answer]):
@@ -25,6 +29,8 @@ class Bridge(Generic[Item, Answer]):
         self._call, self._weigh = call, weigh
         self._waiting: deque[tuple[list[Item], asyncio.Future[list[Answer]]]] = deque()
         self._pump: asyncio.Task[None] | None = None
+        self._cost_per_item = 0.0
+        self._crowds = deque([0], maxlen=2)  # how many callers there were, of late, when some had to wait for a call
 
     def submit(self, loop: asyncio.AbstractEventLoop, items: list[Item]) -> asyncio.Future[list[Answer]]:
         answer: asyncio.Future[list[Answer]] = loop.create_future()
@@ -44,9 +50,12 @@ class Bridge(Generic[Item, Answer]):
                 answer.cancel()
 
     def _take(self) -> list[tuple[list[Item], asyncio.Future[list[Answer]]]]:
-        callers = []
+        # Callers that take turns do best in two equal groups: one is answered while the other's call is made.
+        crowd = max(self._crowds)
+        most = (max(crowd, len(self._waiting)) + 1) // 2 if crowd >= _WORTH_SPLITTING else len(self._waiting)
+        callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]] = []
         count = size = 0
-        while self._waiting and count < _MOST_ITEMS and size < _MOST_BYTES:
+        while self._waiting and len(callers) < most and count < _MOST_ITEMS and size < _MOST_BYTES:
             items, answer = caller = self._waiting.popleft()
             if not answer.cancelled():
                 callers.append(caller)
@@ -54,9 +63,15 @@ class Bridge(Generic[Item, Answer]):
                 size += sum(map(self._weigh, items))
         return callers
 
+    def _timed_call(self, items: list[Item]) -> list[Answer]:
+        began = time.thread_time()
+        answers = self._call(items)
+        self._cost_per_item = (time.thread_time() - began) / max(len(items), 1)
+        return answers
+
     async def _serve(self, callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]]) -> None:
         try:
-            answers = await in_thread(self._call, [item for items, _ in callers for item in items])
+            answers = await in_thread(self._timed_call, [item for items, _ in callers for item in items])
         except Exception as error:
             if isinstance(error, StoreUnavailable):
                 # Those behind have been waiting on the same outage, and are due their answer in time too.
@@ -66,6 +81,12 @@ class Bridge(Generic[Item, Answer]):
                 if not answer.done():
                     answer.set_exception(error)
             return
+        self._crowds.append(len(callers) + len(self._waiting) if self._waiting else 0)
+        if len(self._waiting) >= _WORTH_SPLITTING // 2:
+            # A busy loop keeps the GIL, so the next call would not begin until these callers had all been answered.
+            # Let it get as far as the store first: then they are answered while it waits for the disk or the network.
+            head_start = self._cost_per_item * len(self._waiting) * _HEAD_START
+            asyncio.get_running_loop().call_soon(time.sleep, min(head_start, _LONGEST_HEAD_START))
         start = 0
         for items, answer in callers:
             if not answer.done():
