@@ -28,7 +28,7 @@ _Time = Annotated[int, Meta(ge=0, le=253_402_300_799_999_999)]
 
 
 class _Header(Struct, omit_defaults=True, gc=False):
-    id: Annotated[str, Meta(pattern=r"\A0[0-2][0-9a-f]{24}\Z")]
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{26}\Z")]
     queue: str
     task: str
     run_at: _Time
