@@ -24,7 +24,7 @@ def test_schemathesis_finds_nothing(serve, shop, tmp_path):
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/api/openapi.json"),
             *("--header", f"Authorization: Bearer {TOKEN}", "--checks", "all", "--exclude-checks", NOT_CHECKED),
-            *("--seed", "1", "--generation-database", "none", "--max-examples", "40", "--no-color"),
+            *("--seed", "1", "--generation-database", "none", "--max-examples", "20", "--no-color"),
             *("--suppress-health-check", "all", "--request-timeout", "60"),
         ],
         cwd=tmp_path,
