@@ -1,9 +1,10 @@
 """Pydantic models as arguments and results."""
 
 import enum
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any, NewType
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -157,3 +158,42 @@ def test_an_old_pydantic_is_refused_at_decoration(local, monkeypatch):
     monkeypatch.setattr(pydantic, "VERSION", "2.10.6")
     with pytest.raises(ConfigError, match=r"pydantic 2\.11"):
         typed_task(local, Order)
+
+
+@pytest.mark.parametrize("annotation", [Order | Basket, list[Order | Basket], Order | int], ids=str)
+def test_a_union_of_models_is_told_how_to_travel(local, annotation):
+    with pytest.raises(ConfigError, match="make the union a field of one pydantic model"):
+        typed_task(local, annotation)
+
+
+@dataclass
+class Stock:
+    count: pydantic.PositiveInt
+
+
+class Shelf(BaseModel):
+    count: pydantic.PositiveInt
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        pydantic.PositiveInt,
+        pydantic.PositiveInt | None,
+        dict[str, list[pydantic.conint(lt=5)]],
+        Annotated[str, Field(max_length=3)],
+        Annotated[str, pydantic.AfterValidator(str.strip)],
+        NewType("Count", pydantic.PositiveInt),
+        list[Stock],
+    ],
+)
+def test_a_constraint_that_nothing_would_check_is_refused_at_decoration(local, annotation):
+    with pytest.raises(ConfigError, match=r"argument 'value' has the constraint .* msgspec\.Meta"):
+        typed_task(local, annotation)
+
+
+def test_a_constraint_inside_a_model_is_checked_and_a_description_is_no_constraint(local):
+    typed_task(local, Annotated[Shelf, Field(description="where it goes")])
+    assert local.enqueue("carry", {"value": {"count": 1}}).arguments == {"value": Shelf(count=1)}
+    with pytest.raises(InvalidArguments):
+        local.enqueue("carry", {"value": {"count": 0}})

@@ -246,6 +246,22 @@ def test_a_refusal_names_the_task_the_argument_and_the_value(local, annotation, 
     assert str(caught.value) == f"shop.welcome: argument 'value' {words}"
 
 
+@pytest.mark.parametrize(
+    ("annotation", "value", "reason"),
+    [
+        (Address, {"since": date.min, "lost": 1}, "the key 'lost' is not declared"),
+        (list[Address], [{"since": date.min, "lost": 1}], "the key 'lost' is not declared"),
+        (Address | None, {}, "missing required field `since`"),
+        (Annotated[int, msgspec.Meta(gt=0)], 0, "Expected `int` >= 1"),
+        (Annotated[float, msgspec.Meta(le=1)], 2, "Expected `float` <= 1"),
+        (Annotated[str, msgspec.Meta(max_length=2)] | None, "abc", "Expected `str` of length <= 2"),
+    ],
+)
+def test_a_value_of_the_right_class_is_told_what_else_is_wrong(local, annotation, value, reason):
+    with pytest.raises(InvalidArguments, match=reason):
+        typed_task(local, annotation).enqueue(value)
+
+
 def test_an_unannotated_argument_says_how_to_send_more(local):
     with pytest.raises(InvalidArguments, match=r"should be plain JSON .* Annotate its type"):
         echo_task(local).enqueue(date.min)

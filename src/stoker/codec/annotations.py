@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import inspect as types
@@ -23,6 +25,7 @@ _NO_KEY_FORM = (
     types.TupleType,
     types.VarTupleType,
 )
+_ALIASES = ("__supertype__", "__value__")  # of a NewType, and of a `type` statement
 _MODULE_PREFIX = re.compile(r"('[^']*')|(?:[A-Za-z_]\w*\.|<locals>\.)+")
 
 
@@ -100,6 +103,39 @@ def _has_loose_equality(part: object) -> bool:
     # A generated __eq__ comes from no file.
     code = getattr(kind.__eq__, "__code__", None)
     return code is not None and code.co_filename != "<string>" and not _is_path(kind)
+
+
+def admits_class(annotation: Any, value: object) -> bool:
+    """Whether the value is of a class that the annotation names, whatever else may be wrong with it."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return any(admits_class(part, value) for part in (parts[:1] if origin is Annotated else parts))
+    kind = origin or annotation
+    if isinstance(kind, type) and issubclass(kind, dict):  # isinstance refuses a TypedDict
+        kind = dict
+    with suppress(TypeError):  # Any, a Literal and the like
+        return kind is not object and isinstance(value, (int, float) if kind is float else kind)
+    return False
+
+
+def foreign_constraints(annotation: Any) -> list[object]:
+    """Pydantic's constraints and validators that stand outside any model, where nothing would apply them."""
+    holders = [
+        getattr(part.cls, "__origin__", part.cls)
+        for part in _parts(types.type_info(annotation), set())
+        if isinstance(part, types.DataclassType | types.NamedTupleType | types.StructType | types.TypedDictType)
+    ]
+    pending, seen = [annotation], {}
+    for holder in holders:
+        if not hasattr(holder, "__pydantic_fields__"):
+            with suppress(NameError):
+                pending += get_type_hints(holder, include_extras=True).values()
+    while pending:
+        if id(part := pending.pop()) not in seen:
+            seen[id(part)] = part
+            pending += [*get_args(part), *[getattr(part, name) for name in _ALIASES if hasattr(part, name)]]
+    marks = [mark for part in seen.values() if get_origin(part) is Annotated for mark in part.__metadata__]
+    return [constraint for mark in marks for constraint in models.constraints_in(mark)]
 
 
 def describe(annotation: Any) -> str:

@@ -16,7 +16,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, astuple
 
 from stoker import checks
-from stoker.codec.annotations import decode_other, encode_other
+from stoker.codec.annotations import decode_other, encode_other, foreign_constraints
 from stoker.codec.changes import is_plain
 from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, encode_json, is_deeper
 from stoker.errors import ConfigError, InvalidArguments
@@ -90,6 +90,11 @@ class Signature:
             elif parameter.default is None and annotation is not Any:
                 annotation = typing.Optional[annotation]  # noqa: UP045
             self._codecs[name] = ValueCodec(f"{task}: argument {name!r}", annotation)
+            if constraints := foreign_constraints(annotation):
+                raise ConfigError(
+                    f"{task}: argument {name!r} has the constraint {constraints[0]!r}, which pydantic checks only "
+                    "inside a model. Make it a field of one, or use msgspec.Meta, as in Annotated[int, Meta(gt=0)]."
+                )
 
         # With only ordinary parameters, a struct binds a call as Python would, and far quicker than inspect.
         kinds = {parameter.kind for parameter in self.parameters.values()}

@@ -32,6 +32,13 @@ def check_pydantic() -> None:
         raise TypeError(f"models need pydantic 2.11 or later, and this is {version}")
 
 
+def constraints_in(mark: Any) -> list[object]:
+    """What pydantic would check for this part of an `Annotated`. A Field may do no more than describe."""
+    if type(mark).__module__.partition(".")[0] not in ("pydantic", "annotated_types"):
+        return []
+    return list(getattr(mark, "metadata", [mark]))
+
+
 def has_untyped_fields(kind: Any) -> bool:
     return _mentions_any(kind.__pydantic_core_schema__ if kind.__pydantic_complete__ else {"type": "any"})
 

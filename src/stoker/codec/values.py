@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any, get_origin
+from typing import Any
 
 import msgspec
 
 from stoker.checks import shown
-from stoker.codec.annotations import decode_other, describe, encode_other, traits_of
+from stoker.codec.annotations import admits_class, decode_other, describe, encode_other, traits_of
 from stoker.codec.changes import fields_of, first_change, has_nan, is_plain
 from stoker.errors import ConfigError, InvalidArguments, TooLarge
 
@@ -20,6 +20,8 @@ encode_json = msgspec.json.Encoder(enc_hook=encode_other).encode
 _AS_SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _PLAIN = "plain JSON (None, bool, int, float, str, list, or dict with str keys)"
+_FOR_TYPES = "Use JSON's types, dates, Decimal, UUID, enums, dataclasses or pydantic models."
+_FOR_UNIONS = "Choose one type, make the union a field of one pydantic model, or use tagged msgspec.Structs."
 
 
 def is_deeper(raw: bytes, limit: int) -> bool:
@@ -58,9 +60,9 @@ class ValueCodec:
             self._is_untyped, has_loose_equality = traits_of(annotation)
             self._decode = msgspec.json.Decoder(annotation, dec_hook=decode_other).decode
         except (TypeError, ValueError) as error:
+            advice = _FOR_UNIONS if str(error).startswith("Type unions") or "in a union" in str(error) else _FOR_TYPES
             raise ConfigError(
-                f"{what} is annotated {describe(annotation)}, which cannot be carried: {error}. "
-                "Use JSON's types, dates, Decimal, UUID, enums, dataclasses or pydantic models."
+                f"{what} is annotated {describe(annotation)}, which cannot be carried: {error}. {advice}"
             ) from None
         self.trusts_equality = not (self._is_untyped or has_loose_equality)
         self.takes_none = False
@@ -88,6 +90,8 @@ class ValueCodec:
         if hasattr(part, "get_secret_value"):
             raise InvalidArguments(f"{self._what} holds a secret, which is never stored. Pass a reference to it.")
         detail = f"{'it' if part is value else shown(part)} would arrive as {shown(arrival)}"
+        if isinstance(part, dict) and isinstance(arrival, dict) and (lost := [k for k in part if k not in arrival]):
+            detail = f"the key {lost[0]!r:.100} is not declared, and would be lost"
         raise self._refusal(value, detail, is_inside=part is not value)
 
     def decode(self, raw: bytes) -> Any:
@@ -104,17 +108,11 @@ class ValueCodec:
         kind = describe(self.annotation)
         return f"{'an' if kind[0] in 'aeioAEIO' else 'a'} {kind}"
 
-    def _is_of_annotated_class(self, value: object) -> bool:
-        with suppress(TypeError):  # Any, a TypedDict and the like
-            kind = get_origin(self.annotation) or self.annotation
-            return kind is not object and isinstance(value, kind) and not isinstance(value, bool)
-        return False
-
     def _refusal(self, value: object, detail: str, *, is_inside: bool) -> InvalidArguments:
         if has_nan(value):
             return InvalidArguments(f"{self._what} holds NaN or infinity, which JSON cannot carry.")
-        says_more = is_inside or fields_of(value) is not None or self._is_of_annotated_class(value)
-        reason = f": {detail}" if says_more else ""
+        is_of_its_class = admits_class(self.annotation, value) and not isinstance(value, bool)
+        reason = f": {detail}" if is_inside or is_of_its_class or fields_of(value) is not None else ""
         may_help = self._is_untyped and (is_inside or self.annotation in (Any, object))
         advice = " Annotate its type to send more than plain JSON." if may_help else ""
         return InvalidArguments(f"{self._what} should be {self._expected()}, got {shown(value)}{reason}.{advice}")
