@@ -129,6 +129,43 @@ def test_the_log_stays_bounded_under_a_worker(make_app, path):
     assert max(sizes) < 24 << 20
 
 
+def delete(path):
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+def test_a_write_to_a_deleted_file_is_not_acknowledged(make_app, path):
+    app, onlooker = make_app(), make_app()
+    assert [app.enqueue("t")] == app.jobs.query() == onlooker.jobs.query()
+    delete(path)
+    with pytest.raises(StoreUnavailable, match="deleted or replaced"):
+        app.enqueue("t")
+    assert [app.enqueue("t")] == app.jobs.query() == onlooker.jobs.query() == make_app().jobs.query()
+
+
+def test_a_file_that_replaces_another_is_used_and_left_whole(make_app, path):
+    app, backup = make_app(), path.with_name("backup.db")
+    kept = app.enqueue("t")
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("VACUUM INTO ?", [str(backup)])
+    app.enqueue("t")
+    delete(path)
+    backup.rename(path)
+    newer = make_app().enqueue("t")
+    with pytest.raises(StoreUnavailable, match="deleted or replaced"):
+        app.enqueue_many([app.prepare("t")] * 2)
+    assert [app.enqueue("t"), newer, kept] == make_app().jobs.query()
+
+
+def test_a_worker_follows_to_the_new_file(make_app, path):
+    app = make_app()
+    echo = echo_task(app)
+    with app.worker():
+        assert echo.enqueue(1).result(20) == 1
+        delete(path)
+        assert echo_task(make_app()).enqueue(2).result(20) == 2
+
+
 DAMAGE = {
     "payloads": ["payload = x'ff00fe'", "payload = '{\"value\": '", "payload = 7"],
     "other columns": ["options = x'ff'", "name = CAST(x'ff' AS TEXT)", "name = x'ff', attempt = 'a', priority = 'b'"],

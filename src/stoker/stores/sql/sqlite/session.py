@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -19,14 +20,27 @@ _with_names = lru_cache(maxsize=512)(tables.with_names)
 added_values = attrgetter(*tables.ADDED)
 _moved_values = attrgetter("old.seq", "old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
 
+FileId = tuple[int, int]
+
+
+def file_at(path: str) -> FileId | None:
+    """No other file gets the same numbers while a connection has this one open."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
 class SqliteSession(Session):
-    def __init__(self, connection: sqlite3.Connection, namespace: str) -> None:
+    def __init__(self, connection: sqlite3.Connection, namespace: str, file: FileId | None = None) -> None:
         self.connection = connection
+        self.file = file
+        self.file_seen_at = 0.0
         self.is_synced = True
         self._namespace = namespace
 

@@ -20,7 +20,7 @@ from stoker.stores.sql.callers import require_transaction, unusable, without_loo
 from stoker.stores.sql.sqlite import statements
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
-from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json
+from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
 from stoker.stores.sql.tables import with_names
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _WAL_LIMIT = 4 << 20  # up to here the log grows, and a sync of a growing file takes twice as long
 _MEASURE_WAL_EVERY = 0.002  # a file whose times were asked for is dearer to write and sync
+_FILE_TRUSTED_FOR = 0.002  # by a cache hit, which is too quick to look each time
 _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # on macOS a plain fsync leaves the data in the drive's cache
@@ -78,7 +79,8 @@ class SqliteStore(SqlStore[SqliteSession]):
     def _connect(self, seat: Seat[SqliteSession]) -> SqliteSession:
         if self._memory is not None:
             return SqliteSession(self._memory, self.settings.namespace)
-        session = SqliteSession(self._open_file(), self.settings.namespace)
+        known = file_at(self._path)  # first, or a file that replaced it just then would pass for the open one
+        session = SqliteSession(self._open_file(), self.settings.namespace, known or file_at(self._path))
         if self._has_damaged_text:  # not before, as it costs a call for every text that is read
             session.connection.text_factory = _text_or_nothing
         try:
@@ -158,7 +160,15 @@ class SqliteStore(SqlStore[SqliteSession]):
     # Transactions.
 
     def reading(self, work: Callable[[SqliteSession], T]) -> T:
-        return self._readers.call(lambda session, seat: work(session))
+        return self._readers.call(lambda session, seat: work(self._at_its_path(session)))
+
+    def _at_its_path(self, session: SqliteSession, trusted_for: float = 0.0) -> SqliteSession:
+        if self._path and (now := time.monotonic()) >= session.file_seen_at + trusted_for:
+            if file_at(self._path) != session.file:
+                self._writer.close()
+                raise Transient("the file was deleted or replaced", applied=False)
+            session.file_seen_at = now
+        return session
 
     def writing(self, work: Callable[[SqliteSession], T], *, timeout: float | None = None) -> T:
         return self._write(lambda session, seat: _transaction(session, seat, work), False, timeout)
@@ -180,6 +190,14 @@ class SqliteStore(SqlStore[SqliteSession]):
                 answer = work(session, seat)
             finally:
                 session.connection.rollback()
+            # SQLite goes on writing to a file that has lost its name, where no one will ever look.
+            if self._path and file_at(self._path) != session.file:
+                seat.hang_up()
+                self._readers.close()
+                raise StoreUnavailable(
+                    f"{self._path} was deleted or replaced while in use, and this call went to the old file. "
+                    "The next call uses the file that is there now."
+                )
             if self._path and self.settings.housekeeping and time.monotonic() >= self._measure_wal_at:
                 self._measure_wal_at = time.monotonic() + _MEASURE_WAL_EVERY
                 self._checkpoint(session)
@@ -235,7 +253,11 @@ class SqliteStore(SqlStore[SqliteSession]):
         if len(keys) != 1:
             return super().read(keys)
         params = keys[0], self.clock.now()
-        return dict(self._readers.call(lambda session, seat: session.run_plain(statements.READ_RECORD, params)))
+
+        def read_one(session: SqliteSession, seat: Seat[SqliteSession]) -> list[Any]:
+            return self._at_its_path(session, _FILE_TRUSTED_FOR).run_plain(statements.READ_RECORD, params)
+
+        return dict(self._readers.call(read_one))
 
     def wake_workers(self) -> None:
         self._bells.ring()
