@@ -149,15 +149,18 @@ class Pool(Generic[C]):
                     raise StoreUnavailable(f"no answer from {self._label}: {error}.") from raw
                 if time.monotonic() + pause + 0.01 >= seat.deadline:
                     doubt = " The call may or may not have been applied." if in_doubt else ""
-                    raise StoreUnavailable(
-                        f"no answer from {self._label} within {timeout:g} s: {error}.{doubt}"
-                    ) from raw
+                    raise StoreUnavailable(f"{self._why_given_up(error, timeout)}.{doubt}") from raw
             except BaseException:
                 # An interrupt can leave a reply unread, which the next call would take for its own.
                 self._recover(seat)
                 raise
             time.sleep(pause)
             pause = min(pause * 2 + 0.01, 0.25)
+
+    def _why_given_up(self, error: Transient, timeout: float) -> str:
+        if "connection refused" in str(error).lower():
+            return f"{self._label} refused connections for {timeout:g} s. Check that it runs at that host and port"
+        return f"no answer from {self._label} within {timeout:g} s: {error}"
 
     def _recover(self, seat: Seat[C]) -> None:
         # What broke one connection has most likely broken the idle ones, perhaps silently.

@@ -73,7 +73,7 @@ def unusable(reason: object) -> Unsupported:
 def wrong_kind(connection: object, accepted: str) -> Unsupported:
     kind = type(connection)
     return Unsupported(
-        f"A {kind.__module__}.{kind.__qualname__} cannot hold a job of this store. Pass {accepted} "
+        f"This {kind.__module__}.{kind.__qualname__} cannot hold a job of this store. Pass {accepted} "
         "connection, or a SQLAlchemy session or connection on one."
     )
 
