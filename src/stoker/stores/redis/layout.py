@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Raw, Struct, msgpack
 
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FINISHED, WAITING, Position, Row
 
@@ -55,10 +55,11 @@ class State(Struct, array_like=True, gc=False):
 
 encode: Final = msgpack.Encoder().encode
 _decode_state: Final = msgpack.Decoder(State).decode
-_decode_body: Final = msgpack.Decoder(tuple[str, bytes, bytes]).decode
+_decode_body: Final = msgpack.Decoder(tuple[Raw, tuple[str, bytes, bytes]]).decode
 
 
 def pack_bodies(rows: Sequence[Row]) -> list[bytes]:
+    """The second half of each body. The script adds the first."""
     return [encode((row.name, row.payload, row.options)) for row in rows]
 
 
@@ -109,6 +110,12 @@ def unpack_rows(
     rows = []
     last: object = ...
     for id, body, packed in zip(ids, bodies, states, strict=True):
+        try:
+            in_run, (name, payload, options) = _decode_body(body or b"")
+            if packed is None and not on_top:
+                packed = bytes(in_run)
+        except (DecodeError, UnicodeDecodeError):
+            name, payload, options = "", body or b"", b""
         if packed != last:  # rows that were added together mostly have the same
             if packed is None or (found := unpack_state(on_top + packed)) is None:
                 if on_top:
@@ -117,10 +124,6 @@ def unpack_rows(
             last, state = packed, found
             status = WAITING if state.status == DELAYED and state.run_at <= now else state.status
             worker, parked_on = (state.holder, "") if status == ACTIVE else ("", state.holder)
-        try:
-            name, payload, options = _decode_body(body or b"")
-        except (DecodeError, UnicodeDecodeError):
-            name, payload, options = "", body or b"", b""
         rows.append(Row(
             id, state.queue, name, payload, state.priority, options, state.run_at, status, state.lane,
             state.token, state.attempt, state.progress, state.started_at, state.finished_at, worker,
@@ -180,6 +183,10 @@ def time_of(member: bytes) -> int:
 
 def _rank(priority: int, seq: int) -> str:
     return ((_TOP_PRIORITY - priority) << 48 | seq).to_bytes(10).hex()
+
+
+def rank_before_seq(priority: int) -> str:
+    return (_TOP_PRIORITY - priority).to_bytes(4).hex()
 
 
 def sort_text(field: str, position: Position) -> str:

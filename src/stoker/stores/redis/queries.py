@@ -45,7 +45,11 @@ class _Walk(Struct):
     keys: list[str]
     low: str
     high: str
+    has_runs: bool = False
     size: int = 0
+
+    def spans(self, text: str) -> bool:
+        return text >= self.low[1:] and (self.high == "+" or text < self.high[1:])
 
 
 class Query:
@@ -128,7 +132,8 @@ class Query:
                 if order.field == "id":
                     indexed.append(by_id)
                 elif all(order.field in layout.INDEXED[status] for status in statuses):
-                    indexed.append(_Walk([layout.index_key(order.field, s, lane.name) for s in statuses], "-", "+"))
+                    keys = [layout.index_key(order.field, s, lane.name) for s in statuses]
+                    indexed.append(_Walk(keys, "-", "+", has_runs=order.field == "place" and WAITING in statuses))
                 elif order.field == "finished_at":
                     unfinished.append(by_id)
                 else:
@@ -177,7 +182,10 @@ class Query:
     def _pages(self, walks: list[_Walk], descending: bool) -> list[list[str]]:
         answer = self._run(scripts.PAGES, {"walks": walks, "descending": descending})
         pages = [[line.partition(" ")[0] for line in text.decode().split("\n") if line] for text in answer]
-        return [sorted(page, reverse=descending)[: walk.size] for walk, page in zip(walks, pages, strict=True)]
+        return [
+            sorted(filter(walk.spans, page) if walk.has_runs else page, reverse=descending)[: walk.size]
+            for walk, page in zip(walks, pages, strict=True)
+        ]
 
     def _fetch(self, texts: Iterator[str], order: Order, size: int) -> Iterator[list[Row]]:
         # A row that changed after its index was read may be in two, or no longer belong where it was.

@@ -15,16 +15,16 @@ class Script:
 
 
 # A full server refuses ADD before it starts. The others must still run, or it could never drain.
-ADD = Script("", "rows", "receipts", "add", "records", "change")
-CHANGE = Script("allow-oom", "rows", "receipts", "records", "change")
-EXCHANGE = Script("allow-oom", "records", "rows", "promotion", "exchange")
+ADD = Script("", "runs", "rows", "receipts", "add", "records", "change")
+CHANGE = Script("allow-oom", "runs", "rows", "receipts", "records", "change")
+EXCHANGE = Script("allow-oom", "records", "runs", "rows", "promotion", "exchange")
 HEARTBEAT = Script("allow-oom", "records", "heartbeat")
 HELLO = Script("allow-oom", "hello")
 TRIM = Script("allow-oom", "trim")
 REQUEUE = Script("allow-oom", "requeue")
 PROMOTE = Script("allow-oom", "promotion", "promote")
 COUNT = Script("allow-oom", "count")
-PAGES = Script("no-writes", "pages")
+PAGES = Script("no-writes", "runs", "pages")
 GET = Script("no-writes", "get")
 HELD = Script("no-writes", "held")
 SCAN = Script("no-writes", "records", "scan")

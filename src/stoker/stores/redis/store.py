@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -192,10 +193,10 @@ class RedisStore(Store):
 
     def _run_once(self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float | None = None) -> Any:
         """Run a script that keeps a receipt, and so gives a repeat the answer of the first try."""
-        packed = layout.encode(request)
+        packed, tries = layout.encode(request), itertools.count()
 
         def work(link: Link, seat: Seat[Link]) -> Any:
-            receipt = (seat.sender, seat.number, _RECEIPT_LIFE)
+            receipt = (seat.sender, seat.number, _RECEIPT_LIFE, next(tries))
             return link.run(seat.deadline, script, self._prefix, packed, *blobs, *receipt)
 
         return self._pool.call(work, timeout=_time_left(deadline))

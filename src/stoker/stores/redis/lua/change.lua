@@ -1,7 +1,7 @@
 -- Apply the steps whose conditions hold, and return 1 or 0 for each. The parts of all steps come in
 -- shared lists (see steps.py), so that the number of commands does not grow with theirs.
 
-local skip, answer = stale_ids(request.batches), {}
+local skip, answer = skip_added(request.batches, stale_ids(request.batches)), {}
 for step = 1, request.steps do answer[step] = 1 end
 
 local expected = request.expected

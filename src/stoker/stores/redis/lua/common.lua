@@ -2,11 +2,13 @@
 --
 --   format                 string  the version of this layout
 --   seq                    string  counts the calls that added rows
---   bodies                 hash    id -> msgpack of name, payload and options; never decoded here
---   states                 hash    id -> msgpack of the rest of the row, token first (State in layout.py)
+--   bodies                 hash    id -> msgpack of the state that it had in a run, if any, and of its
+--                                  name, payload and options; never decoded here
+--   states                 hash    id -> msgpack of the rest of the row, token first (State in layout.py);
+--                                  none while the row is in a run
 --   lanes                  index   LANE, for each that may hold rows
 --   id:STATUS:LANE         index   ID                   every status
---   place:STATUS:LANE      index   RANK ID              waiting, delayed and blocked
+--   place:STATUS:LANE      index   RANK ID              waiting, delayed and blocked; or a run (runs.lua)
 --   run_at:1:LANE          index   TIME ID " " RANK     delayed
 --   finished_at:STATUS:LANE  index TIME ID              completed, failed and cancelled
 --   parked:TAG             index   RANK ID TIME LANE    blocked, with its run_at

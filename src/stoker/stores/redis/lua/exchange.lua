@@ -6,38 +6,70 @@ for id in pairs(skip) do stale[#stale + 1] = id end
 apply(request.batches, skip)
 
 local room, bytes_left, promotions = request.limit, request.max_bytes, request.promotions
-local PEEK = 50 -- bodies read at a time, since their sizes are not known beforehand
+local PEEK = 50 -- members or bodies read at a time, since their sizes are not known beforehand
 
-local function read_first(places)
-  local ids, bodies = {}, {}
-  for first = 1, #places, PEEK do
-    local last = math.min(first + PEEK - 1, #places)
-    for i = first, last do ids[i] = sub(places[i], 21) end
-    local found = call('HMGET', BODIES, unpack(ids, first, last))
-    for i = first, last do
-      local body = found[i - first + 1] or ''
-      bodies[i], bytes_left = body, bytes_left - #body
-      if bytes_left < 0 then
-        for extra = last, i + 1, -1 do ids[extra] = nil end
-        return ids, bodies
-      end
+-- The ids of the first members, up to the one that fills the room; and for each id, its member's number and
+-- its run's state.
+local function read_ready(ready)
+  local ids, members, numbers, run_states = {}, {}, {}, {}
+  repeat
+    local page = call('ZRANGE', ready, #members, #members + math.min(PEEK, room - #ids) - 1)
+    for _, member in ipairs(page) do
+      local first = #ids + 1
+      local state = read_member(member, ids)
+      members[#members + 1] = member
+      for i = first, #ids do numbers[i], run_states[i] = #members, state end
+      if #ids >= room then break end
+    end
+  until #page < PEEK or #ids >= room
+  return ids, members, numbers, run_states
+end
+
+local function read_bodies(ids, most)
+  local bodies = {}
+  for first = 1, most, PEEK do
+    local found = call('HMGET', BODIES, unpack(ids, first, math.min(first + PEEK - 1, most)))
+    for i = 1, #found do
+      local body = found[i] or ''
+      bodies[first + i - 1], bytes_left = body, bytes_left - #body
+      if bytes_left < 0 then return bodies end
     end
   end
-  return ids, bodies
+  return bodies
+end
+
+-- Take the first rows out of a waiting index. Returns their ids, bodies and states.
+local function pop_ready(ready)
+  local ids, members, numbers, states = read_ready(ready)
+  if #ids == 0 then return nil end
+  local bodies = read_bodies(ids, math.min(#ids, room))
+  local count, last = #bodies, #bodies
+  call('ZREMRANGEBYRANK', ready, '0', numbers[count] - 1)
+  while numbers[last + 1] == numbers[count] do last = last + 1 end
+  if last > count then
+    call('ZADD', ready, '0', run_of(sub(members[numbers[count]], 1, 20), ids, count + 1, last, states[count]))
+  end
+  for extra = #ids, count + 1, -1 do ids[extra], states[extra] = nil, nil end
+  local stored
+  for i = 1, count do
+    if not states[i] then
+      stored = stored or ask_all('HMGET', STATES, ids)
+      states[i] = stored[i]
+    end
+  end
+  return ids, bodies, states
 end
 
 local function take(lane, ready)
-  local ids, bodies = read_first(call('ZRANGE', ready, '0', room - 1))
-  if #ids == 0 then return nil end
-  local states, fields = ask_all('HMGET', STATES, ids), {}
-  local overlay, last, claimed = ARGV[request.overlay], nil, nil
+  local ids, bodies, states = pop_ready(ready)
+  if not ids then return nil end
+  local overlay, fields, last, claimed = ARGV[request.overlay], {}, nil, nil
   for i = 1, #ids do
     if states[i] ~= last then last, claimed = states[i], overlay .. (states[i] or '') end
     fields[2 * i - 1] = ids[i]
     fields[2 * i] = claimed
   end
   send_all('HSET', STATES, fields)
-  call('ZREMRANGEBYRANK', ready, '0', #ids - 1)
   send_all('ZREM', index('id', WAITING, lane), ids)
   insert_all(index('id', ACTIVE, lane), ids)
   send_all('SADD', prefix .. 'held:' .. request.worker, ids)

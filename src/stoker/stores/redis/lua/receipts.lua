@@ -1,6 +1,7 @@
--- Doing a call exactly once. ARGV ends with its sender, its number, and how long to remember them.
+-- Doing a call exactly once. ARGV ends with its sender, its number, how long to remember them, and how
+-- often it was sent before.
 
-local sender, number, life = unpack(ARGV, #ARGV - 2)
+local sender, number, life, tries = unpack(ARGV, #ARGV - 3)
 local receipt = prefix .. 'receipt:' .. sender
 number = tonumber(number)
 
@@ -13,4 +14,14 @@ end
 
 local function keep_answer(answer)
   call('SET', receipt, cmsgpack.pack(number, answer), 'EX', life)
+end
+
+-- A server that is short of memory may have evicted the receipt, so a repeat also skips the rows that exist.
+local function skip_added(batches, skip)
+  for _, batch in ipairs(tries == '0' and {} or batches) do
+    for _, id in ipairs(batch.bodies and batch.ids or {}) do
+      if call('HEXISTS', BODIES, id) == 1 then skip[id] = true end
+    end
+  end
+  return skip
 end

@@ -5,22 +5,31 @@ local function hint(lane)
   redis.pcall('PUBLISH', prefix .. (lane and 'hints:' .. string.match(lane, '^[^\31]*') or 'hints'), '')
 end
 
--- The set of ids whose token is not the one expected. A batch of new rows expects no row at all.
+local function mark_stale(batch, stale)
+  local ids, tokens = batch.ids, batch.tokens
+  for _, entry in ipairs(batch.leaves) do
+    for i = 1, entry.has_runs and #ids or 0 do
+      if tokens[i] == 0 then set_apart(prefix .. entry.key, entry.members[i]) end
+    end
+  end
+  local states = ask_all('HMGET', STATES, ids)
+  local last, token = false, nil
+  for i = 1, #ids do
+    local state = states[i]
+    if state ~= last then
+      last, token = state, nil
+      -- A damaged state has no token, which makes only its own move stale.
+      if state then token = select(3, pcall(cmsgpack.unpack_one, state, 1)) end
+    end
+    if token ~= tokens[i] then stale[ids[i]] = true end
+  end
+end
+
+-- The set of ids that are to move, and whose token is not the one expected. None is left in a run.
 local function stale_ids(batches)
   local stale = {}
   for _, batch in ipairs(batches) do
-    local ids, tokens = batch.ids, batch.tokens or {}
-    local states = ask_all('HMGET', STATES, ids)
-    local last, token = false, nil
-    for i = 1, #ids do
-      local state = states[i]
-      if state ~= last then
-        last, token = state, nil
-        -- A damaged state has no token, which makes only its own move stale.
-        if state then token = select(3, pcall(cmsgpack.unpack_one, state, 1)) end
-      end
-      if token ~= tokens[i] then stale[ids[i]] = true end
-    end
+    if batch.tokens then mark_stale(batch, stale) end
   end
   return stale
 end
@@ -48,6 +57,7 @@ end
 -- New rows come with a seq of 0 in their states and members.
 local function fill_in_seq(batch, seq)
   local packed, digits = cmsgpack.pack(seq), string.format('%012x', seq)
+  if batch.rank then batch.rank = batch.rank .. digits end
   for i = batch.states + 1, batch.states + (batch.alike and 1 or #batch.ids) do
     ARGV[i] = sub(ARGV[i], 1, -2) .. packed
   end
@@ -64,10 +74,8 @@ local function spread_members(batch)
   local ids = batch.ids
   for _, entry in ipairs(batch.joins) do
     local members, at = entry.members, entry.id_at
-    if members then
-      local before, after = sub(members[1], 1, at), sub(members[1], at + 27)
-      for i = 2, #ids do members[i] = before .. ids[i] .. after end
-    end
+    local before, after = sub(members[1], 1, at), sub(members[1], at + 27)
+    for i = 2, #ids do members[i] = before .. ids[i] .. after end
   end
 end
 
@@ -86,15 +94,36 @@ local function leave(batch)
   end
 end
 
+local function put_bodies(batch)
+  local ids, offset, fields = batch.ids, batch.bodies, {}
+  local head = '\146' .. (batch.rank and ARGV[batch.states + 1] or '\192') -- in msgpack, a pair and nil
+  for i = 1, #ids do
+    fields[2 * i - 1] = ids[i]
+    fields[2 * i] = head .. ARGV[offset + i]
+  end
+  send_all('HSET', BODIES, fields)
+end
+
+local function put_runs(batch)
+  local ids, runs = batch.ids, {}
+  for first = 1, #ids, RUN do
+    runs[#runs + 1] = run_of(batch.rank, ids, first, math.min(first + RUN - 1, #ids), ARGV[batch.states + 1])
+  end
+  insert_all(index('place', WAITING, batch.lane), runs)
+end
+
 local function join(batch)
   local lane, status = batch.lane, batch.status
-  local was_empty = call('EXISTS', index('id', status, lane)) == 0
+  local by_id = index('id', status, lane)
+  local was_empty = call('EXISTS', by_id) == 0
   local soonest = status == DELAYED and first_of(index('run_at', DELAYED, lane))
+  insert_all(by_id, batch.ids)
+  if batch.rank then put_runs(batch) else set_all(STATES, batch.ids, ARGV, batch.states, batch.alike and 0) end
   for _, entry in ipairs(batch.joins) do
     if entry.tags then
       for i, tag in ipairs(entry.tags) do call('ZADD', prefix .. entry.key .. tag, '0', entry.members[i]) end
     else
-      insert_all(prefix .. entry.key, entry.members or batch.ids)
+      insert_all(prefix .. entry.key, entry.members)
     end
   end
   if was_empty then call('ZADD', LANES, '0', lane) end
@@ -114,16 +143,11 @@ local function apply(batches, skip)
     end
     if batch.alike then spread_members(batch) end
     if next(skip) then strike_out(batch, skip) end
-    if batch.bodies then
-      set_all(BODIES, batch.ids, ARGV, batch.bodies)
-    else
-      leave(batch)
-    end
+    if batch.bodies then put_bodies(batch) else leave(batch) end
     if not batch.states then
       send_all('HDEL', STATES, batch.ids)
       send_all('HDEL', BODIES, batch.ids)
     elseif #batch.ids > 0 then
-      set_all(STATES, batch.ids, ARGV, batch.states, batch.alike and 0)
       join(batch)
     end
   end
