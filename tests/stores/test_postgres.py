@@ -1,5 +1,6 @@
 """What is particular to PostgreSQL."""
 
+import asyncio
 import time
 from importlib import import_module
 
@@ -83,6 +84,52 @@ def test_a_role_without_ddl_rights_works_once_the_schema_was_run_by_hand(make_ap
     with by_hand.transaction():
         job = app.enqueue("t", connection=by_hand)
     assert job.refresh().status == "waiting"
+
+
+@direct
+def test_a_role_that_may_not_use_the_schema_is_told_so_and_makes_no_tables_elsewhere(make_app, place, by_hand):
+    role = place.namespace
+    by_hand.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'coal-s3cret'; CREATE SCHEMA {role}_jobs")
+    by_hand.execute(f"CREATE SCHEMA {role}_own AUTHORIZATION {role}; SET search_path = {role}_jobs")
+    by_hand.execute(f"ALTER ROLE {role} SET search_path = {role}_jobs, {role}_own")
+    app = make_app(place.url.replace("//stoker:", f"//{role}:"))
+    by_hand.execute(app.store.schema())
+    by_hand.execute(f"GRANT ALL ON ALL TABLES IN SCHEMA {role}_jobs TO {role}")
+    by_hand.execute(f"GRANT ALL ON ALL SEQUENCES IN SCHEMA {role}_jobs TO {role}")
+    with pytest.raises(ConfigError, match=f"GRANT USAGE ON SCHEMA {role}_jobs TO {role}") as caught:
+        app.enqueue("t")
+    by_hand.execute(str(caught.value).rpartition(": ")[2].rstrip("."))
+    job = app.enqueue("t")
+    assert by_hand.execute(f"SELECT id FROM {role}_jobs").fetchall() == [(job.id,)]
+
+
+@direct
+def test_a_missing_schema_is_a_config_error(make_app, place):
+    with pytest.raises(ConfigError, match=r"search_path \(nowhere\) names no schema that exists"):
+        make_app(place.url + "?options=-csearch_path%3Dnowhere").enqueue("t")
+
+
+@direct
+def test_a_refused_connection_is_not_called_silence(make_app, place):
+    port = import_module("tests.support.servers.ports").Port()
+    app = make_app(place.url.replace(f":{place.port}/", f":{port.number}/"), store_timeout=1)
+    try:
+        with pytest.raises(StoreUnavailable, match=r"^postgresql://\S+ refused connections for 1 s\. Check"):
+            app.enqueue("t")
+    finally:
+        port.release()
+
+
+@direct
+def test_a_pool_is_named_as_no_connection(make_app, place):
+    asyncpg = pytest.importorskip("asyncpg")
+
+    async def enqueue():
+        async with asyncpg.create_pool(place.url, min_size=0) as pool:
+            await make_app().aenqueue("t", connection=pool)
+
+    with pytest.raises(Unsupported, match=r"^This asyncpg\.pool\.Pool cannot hold a job"):
+        asyncio.run(enqueue())
 
 
 @direct

@@ -64,20 +64,32 @@ def of_steps(steps: Sequence[Step]) -> Columns:
     ]
 
 
-def spell(value: Any) -> tuple[bytes, int]:
-    """A parameter as libpq takes it, with 1 if that is binary.
+def spell_all(params: Sequence[Any]) -> tuple[list[bytes], list[int]]:
+    """Parameters as libpq takes them, and 1 for each that is binary.
 
     psycopg would adapt a list value by value in Python, which costs more than the insert.
     """
-    kind = type(value)
-    if kind is bytes:
-        return value, 1
-    if kind is not list:
-        return str(value).encode(), 0
-    if not value:
-        return b"{}", 0
-    if type(value[0]) is bytes:
-        blobs = [_pack_length(len(blob)) + blob for blob in value]
-        return b"".join([_pack_header(1, 0, _BYTEA, len(value), 1), *blobs]), 1
+    values, formats = [], [0] * len(params)
+    for place, param in enumerate(params):
+        kind = type(param)
+        if kind is bytes:
+            formats[place] = 1
+        elif kind is not list:
+            param = str(param).encode()
+        elif param and type(param[0]) is bytes:
+            param, formats[place] = _binary_array(param), 1
+        else:
+            param = literal(param)
+        values.append(param)
+    return values, formats
+
+
+def literal(values: list[Any]) -> bytes:
     # JSON and array literals escape text alike, given that it holds no control character.
-    return b"{%b}" % _as_json(value)[1:-1], 0
+    return b"{%b}" % _as_json(values)[1:-1]
+
+
+def _binary_array(blobs: list[bytes]) -> bytes:
+    parts = [_pack_header(1, 0, _BYTEA, len(blobs), 1), *blobs, *blobs]
+    parts[1::2], parts[2::2] = map(_pack_length, map(len, blobs)), blobs
+    return b"".join(parts)

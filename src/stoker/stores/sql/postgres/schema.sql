@@ -57,7 +57,7 @@ CREATE TABLE {receipts} (
     number bigint NOT NULL,
     answer boolean[],
     made_at timestamptz NOT NULL DEFAULT now()
-) WITH (fillfactor = 50);
+) WITH (fillfactor = 10);
 
 $functions
 CREATE TABLE {format} (stoker_format integer NOT NULL);

@@ -94,14 +94,14 @@ class PostgresSession(BaseSession):
 
     def run(self, statement: str, *params: object) -> list[Any]:
         """The statement is planned each time, for the table as it then is."""
-        values = [arrays.spell(param)[0].decode() if type(param) is list else param for param in params]
+        values = [arrays.literal(param).decode() if type(param) is list else param for param in params]
         cursor = self._cursor
         cursor.execute(render(statement, self._namespace).encode(), values, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def run_hot(self, statement: str, *params: object) -> list[Any]:
         """Prepared, and sent through libpq itself: a cursor would add a third to a small call."""
-        values, formats = zip(*map(arrays.spell, params), strict=True)
+        values, formats = arrays.spell_all(params)
         link = self.connection.pgconn
         if self.is_pooled:
             link.send_query_params(render(statement, self._namespace).encode(), values, None, formats, 1)

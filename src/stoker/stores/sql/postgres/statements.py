@@ -31,17 +31,20 @@ def _marks(count: int) -> str:
     return ", ".join("?" * count)
 
 
-def unnested(batch: str, columns: Sequence[str], source: str = "") -> str:
+def unnested(batch: str, columns: Sequence[str], given: str = "") -> str:
     """A subquery with the rows of a batch. In a select list, unnest copies nothing and pads with NULL."""
     spread = ", ".join(f"coalesce({name}, first_{name}) AS {name}" for name in columns)
-    arrays = ", ".join(f"unnest({batch}_{name}) AS {name}, {batch}_{name}[1] AS first_{name}" for name in columns)
-    return f"(SELECT {spread}\n            FROM (SELECT {arrays}{source}) AS padded)"
+    padded = ", ".join(f"unnest({batch}_{name}) AS {name}, first_{name}" for name in columns)
+    firsts = ", ".join(f"{batch}_{name}[1] AS first_{name}" for name in columns)
+    # OFFSET, or the first values would be looked up again for each row.
+    once = f"SELECT {firsts}{f', * FROM ({given}) AS given' if given else ''} OFFSET 0"
+    return f"(SELECT {spread}\n            FROM (SELECT {padded}\n            FROM ({once}) AS once) AS padded)"
 
 
 _ADDED = ", ".join(ADDED)
 _INSERT = f"INSERT INTO {{jobs}} ({_ADDED}, seq) SELECT {_ADDED}, nextval('{{places}}') FROM"
 _GIVEN_ARRAYS = ", ".join(f"?::{_type(name)}[] AS added_{name}" for name in ADDED)
-_INSERT_GIVEN = f"{_INSERT} {unnested('added', ADDED, f' FROM (SELECT {_GIVEN_ARRAYS}) AS given')} AS added"
+_INSERT_GIVEN = f"{_INSERT} {unnested('added', ADDED, f'SELECT {_GIVEN_ARRAYS}')} AS added"
 
 INSERT = f"WITH added AS ({_INSERT_GIVEN}) SELECT 1"
 
@@ -94,6 +97,14 @@ LOCATE = """
     SELECT pg_backend_pid(), pg_is_in_recovery(), (
         SELECT relnamespace::regnamespace::text FROM pg_class WHERE relname = ? AND pg_table_is_visible(oid)
     )"""
+# Finds a schema of the search path that holds this table, and that is passed over because we may not use it.
+CLOSED_SCHEMA = """
+    SELECT nspname::text FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE relname = ? AND NOT has_schema_privilege(n.oid, 'USAGE') AND nspname IN (
+        SELECT replace(btrim(entry, ' "'), '$user', current_user)
+        FROM unnest(string_to_array(current_setting('search_path'), ',')) AS entry
+    )"""
+SEARCH_PATH = "SELECT current_setting('search_path'), current_schema()::text, current_user::text"
 UNSAFE_SETTINGS = "SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'"
 
 # A stopped client that reads no reply would otherwise keep its statement, and its locks, for ever.
@@ -124,7 +135,7 @@ def begin(timeout: float) -> str:
 
 
 def _route(number: int, route: Route) -> str:
-    moves = f"{unnested('moved', _BATCHES['moved'])} AS m"
+    moves = f"{unnested('moved', _BATCHES['moved'] if route.target else ('id', 'old_token', 'route'))} AS m"
     matching = f"WHERE m.route = {number} AND j.id = ANY(ARRAY[m.id]) AND j.token = m.old_token"
     if route.source == route.target:
         changes = ", ".join(f"{name} = m.{name}" for name in MOVABLE)

@@ -109,8 +109,23 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
         found = session.run("SELECT coalesce(max(stoker_format), 0) FROM {format}")[0][0] if schema else 0
         if is_replica and not found:
             raise Transient("it is a read-only replica")
+        if not schema:
+            self._check_search_path(session)
         self.check_format(found, FORMAT)
         return found == FORMAT
+
+    def _check_search_path(self, session: PostgresSession) -> None:
+        ((path, first_usable, role),) = session.run(statements.SEARCH_PATH)
+        if closed := session.run(statements.CLOSED_SCHEMA, f"{self.settings.namespace}_format"):
+            raise ConfigError(
+                f"{self.label}: Stoker's tables are in the schema {closed[0][0]}, which the role {role} may not use. "
+                f"Have its owner run: GRANT USAGE ON SCHEMA {closed[0][0]} TO {role}."
+            )
+        if first_usable is None:
+            raise ConfigError(
+                f"{self.label}: the search_path ({path}) names no schema that exists and that the role {role} may "
+                "use. Create the schema, or grant USAGE on it."
+            )
 
     def _translate(self, error: Exception) -> Exception:
         if not isinstance(error, psycopg.Error):
@@ -126,7 +141,7 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
         if code == "42501":
             return ConfigError(
                 f"{self.label}: {reason}. If this role may not create tables, have one that may run what "
-                "`stoker migrate --sql` prints, and grant this role their use."
+                "`stoker migrate --sql` prints, and grant this role their use, with USAGE on their schema."
             )
         if not code and isinstance(error, psycopg.ProgrammingError):
             return ConfigError(f"{self.label}: {reason}.")
@@ -194,7 +209,7 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
 
     def _best_effort(self, statement: str, *params: object) -> None:
         with suppress(StokerError):
-            self._call(lambda session, seat: session.run(statement, *params), timeout=0.5)
+            self._call(lambda session, seat: session.run_hot(statement, *params), timeout=0.5)
 
     # The hot path.
 
