@@ -74,7 +74,9 @@ class Carrier:
             for place, row in enumerate(group):
                 attribute, data = message = wire.packed(row)
                 if (more := wire.size_of(message)) > wire.MOST_BYTES:
-                    attribute, data = wire.packed(replace(row, notes=b""))  # the job matters more than its errors
+                    # Someone else's message may fill a request by itself. It matters more than its errors.
+                    options = row.options if len(row.payload) <= wire.MOST_PAYLOAD else b""
+                    attribute, data = wire.packed(replace(row, notes=b"", options=options))
                 if place > start and (size + more > wire.MOST_BYTES or place - start == _MOST_MESSAGES):
                     yield request, group[start:place]
                     request, size, start = request_for("Publish", topic=request.topic), 0, place
