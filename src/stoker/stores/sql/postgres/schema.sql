@@ -4,7 +4,8 @@
 CREATE SEQUENCE {places};
 
 -- Every job leaves dead rows here, and claims wade through them. So vacuum starts after a fixed
--- number, runs at full speed, and never takes the exclusive lock that truncating needs.
+-- number, runs at full speed, and never takes the exclusive lock that truncating needs. Equal index
+-- entries die too soon to be worth merging.
 CREATE TABLE {jobs} (
     id text COLLATE "C" NOT NULL,
     queue text COLLATE "C" NOT NULL,
@@ -25,7 +26,7 @@ CREATE TABLE {jobs} (
     result bytea NOT NULL DEFAULT '',
     notes bytea NOT NULL,
     seq bigint NOT NULL,
-    CONSTRAINT {jobs_by_id} PRIMARY KEY (id)
+    CONSTRAINT {jobs_by_id} PRIMARY KEY (id) WITH (deduplicate_items = off)
 ) WITH (
     autovacuum_vacuum_scale_factor = 0.01,
     autovacuum_vacuum_threshold = 5000,
@@ -33,7 +34,7 @@ CREATE TABLE {jobs} (
     vacuum_index_cleanup = on,
     vacuum_truncate = off
 );
-CREATE INDEX {jobs_by_place} ON {jobs} (status, queue, lane, priority DESC, seq);
+CREATE INDEX {jobs_by_place} ON {jobs} (status, queue, lane, priority DESC, seq) WITH (deduplicate_items = off);
 CREATE INDEX {jobs_by_due_time} ON {jobs} (queue, lane, run_at) WHERE status = 1;
 CREATE INDEX {jobs_by_tag} ON {jobs} (parked_on, priority DESC, seq) WHERE status = 2;
 

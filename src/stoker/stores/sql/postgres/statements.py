@@ -135,8 +135,13 @@ def begin(timeout: float) -> str:
 
 
 def _route(number: int, route: Route) -> str:
-    moves = f"{unnested('moved', _BATCHES['moved'] if route.target else ('id', 'old_token', 'route'))} AS m"
-    matching = f"WHERE m.route = {number} AND j.id = ANY(ARRAY[m.id]) AND j.token = m.old_token"
+    if route.target:
+        moves = f"{unnested('moved', _BATCHES['moved'])} AS m"
+        matching = f"WHERE m.route = {number} AND j.id = ANY(ARRAY[m.id]) AND j.token = m.old_token"
+    else:  # a drop has no values of its own, so one walk of the index finds all the rows of a claim
+        drops = f"{unnested('moved', ('id', 'old_token', 'route'))} AS drops WHERE route = {number}"
+        moves = f"(SELECT old_token, array_agg(id) AS ids FROM {drops} GROUP BY old_token) AS m"
+        matching = "WHERE j.id = ANY(m.ids) AND j.token = m.old_token"
     if route.source == route.target:
         changes = ", ".join(f"{name} = m.{name}" for name in MOVABLE)
         action = f"UPDATE {route.source} AS j SET {changes}\n            FROM {moves}"
