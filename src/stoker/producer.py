@@ -250,4 +250,7 @@ def _complete(jobs: Jobs, rows: list[Row], published: Mapping[str, Published | N
 def _with_metadata(job: Prepared[Any], metadata: dict[str, str]) -> bytes:
     if not all(type(text) is str and text.isprintable() for pair in metadata.items() for text in pair):
         raise InvalidArguments(f"A plugin set metadata that is not printable text: {checks.shown(metadata)}.")
-    return replace(read_options(job.envelope.options), metadata=metadata).encode() if metadata else b""
+    if not metadata:
+        return b""
+    given = read_options(job.envelope.options)
+    return replace(given, metadata=given.metadata | metadata).encode()
