@@ -36,7 +36,7 @@ def test_stores_know_nothing_of_the_engine():
 
 
 def test_the_library_knows_nothing_of_the_command_line():
-    top = ("stoker.cli", "stoker.demo", "stoker.__main__")
+    top = ("stoker.cli", "stoker.demo", "stoker.__main__", "stoker.contrib.django.management")
     users = [module for module, name in imports() if is_within(name, *top)]
     assert users
     assert [module for module in users if not is_within(module, *top)] == []

@@ -1,0 +1,1 @@
+"""Stoker inside other frameworks."""

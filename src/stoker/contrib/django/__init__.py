@@ -1,0 +1,76 @@
+"""A backend for `django.tasks`. Settings may import this module, so it leaves Django's own until they are needed.
+
+backend    what Django calls: enqueue and get_result
+homes      the App behind each entry of TASKS
+databases  from an entry of DATABASES to a store's URL
+discovery  finding the project's tasks
+declared   a Django task as a Stoker task, and its jobs as results
+commits    jobs and Django's transactions
+runs       one run, with its signals and its database connections
+urls       the dashboard
+project    the app by an address, for a worker's processes and the `stoker` command
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from stoker.errors import ConfigError
+from stoker.options import QueueOptions, checked
+
+if TYPE_CHECKING:
+    from django.tasks import Task as DjangoTask
+
+    from stoker.app import App
+    from stoker.contrib.django.backend import StokerBackend
+    from stoker.task import Task
+
+__all__ = ["StokerBackend", "get_app", "options", "stoker_task"]
+
+F = TypeVar("F")
+
+BACKEND_VARIABLE = "STOKER_DJANGO_BACKEND"
+
+if find_spec("django") is None or find_spec("django.tasks") is None:
+    raise ConfigError("stoker.contrib.django needs Django 6, on Python 3.12 or later. Install stoker[django].")
+
+
+def __getattr__(name: str) -> object:
+    if name != "StokerBackend":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from stoker.contrib.django.backend import StokerBackend
+
+    return StokerBackend
+
+
+def get_app(backend: str = "default") -> App:
+    """The App behind an entry of TASKS, with the tasks that have been imported so far."""
+    from stoker.contrib.django.homes import home_of
+
+    home = home_of(backend)
+    home.declare_known()
+    return home.app
+
+
+def stoker_task(task: DjangoTask[..., Any]) -> Task[..., Any, Any]:
+    """The Stoker task behind a Django task, for schedules, flows and bulk enqueue."""
+    from stoker.contrib.django.homes import home_of
+
+    return home_of(task.backend).declare(task).variant_for(task)
+
+
+def options(**given: Unpack[QueueOptions]) -> Callable[[F], F]:
+    """Give a task Stoker's options, above or below `@task`. Other backends ignore them."""
+    from stoker.contrib.django.declared import OPTIONS, refuse_djangos_own
+
+    refuse_djangos_own("options()", given)
+    checked("a task", given, QueueOptions)
+
+    def mark(task: F) -> F:
+        function = getattr(task, "func", task)
+        setattr(function, OPTIONS, getattr(function, OPTIONS, {}) | dict(given))
+        return task
+
+    return mark
