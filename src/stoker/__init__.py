@@ -1,6 +1,7 @@
 """Durable background jobs for Python."""
 
 from stoker.app import App
+from stoker.cache import Cache, Cached, CacheStats
 from stoker.engine.formats import RunError
 from stoker.engine.records import WorkerInfo
 from stoker.errors import (
@@ -25,6 +26,8 @@ from stoker.job import Job, Status
 from stoker.jobs import Page
 from stoker.limits import Limits
 from stoker.messages import Delivery
+from stoker.observe.health import HealthReport
+from stoker.observe.tracing import OpenTelemetry
 from stoker.options import Backoff, Keep
 from stoker.plugins import Outgoing, Plugin
 from stoker.prepared import Prepared
@@ -39,11 +42,15 @@ from stoker.task import Task
 __all__ = [
     "App",
     "Backoff",
+    "Cache",
+    "CacheStats",
+    "Cached",
     "ConfigError",
     "Cron",
     "Delivery",
     "DependencyFailed",
     "Fatal",
+    "HealthReport",
     "InvalidArguments",
     "Job",
     "JobFailed",
@@ -53,6 +60,7 @@ __all__ = [
     "LeaseLost",
     "Limits",
     "NotFound",
+    "OpenTelemetry",
     "Outgoing",
     "Page",
     "PartlyStored",

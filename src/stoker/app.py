@@ -130,7 +130,7 @@ class App:
     @cached_property
     def store(self) -> Store:
         # Two threads may get here at once, and must end up with the same database in memory.
-        return self._stores.setdefault(None, store_for(self.settings))
+        return self._stores.setdefault(None, self.metrics.timed(store_for(self.settings)))
 
     def reconfigure(self, **settings: Any) -> None:
         """Change the store's settings, and connect afresh on next use."""
@@ -175,7 +175,7 @@ class App:
         name = checks.name("A queue's name", name)
         given = checked(f"queue {name!r}", options, QueueOptions)
         supported(self.settings, f"queue {name!r}", given)
-        queue = self.declared_queues.get(name) or Queue(self, name)
+        queue = self.any_queue(name)
         for option, value in given.items():
             if queue.options.get(option, value) != value:
                 raise ConfigError(f"queue {name!r}: {option} is already declared as {queue.options[option]!r}.")
@@ -188,6 +188,11 @@ class App:
         if given:
             self._revise()
         return queue
+
+    def any_queue(self, name: str) -> Queue:
+        """The queue of this name, without declaring it: workers do not come to serve it."""
+        name = checks.name("A queue's name", name)
+        return self.declared_queues.get(name) or Queue(self, name)
 
     @overload
     def task(
@@ -322,7 +327,7 @@ class App:
         stored = [tally.group[0] for tally in self.store.tally(Filter(), ["queue"])] if self.settings.keeps_jobs else []
         paused = [key.removeprefix(PAUSED) for key in self.store.scan(PAUSED)] if self.settings.keeps_records else []
         names = sorted({*self.declared_queues, *stored, *paused})
-        return [self.declared_queues.get(name) or Queue(self, name) for name in names]
+        return list(map(self.any_queue, names))
 
     aqueues = twin(queues)
 

@@ -58,4 +58,4 @@ class Events:
             self._report(error, event, job)
 
     def _report(self, error: BaseException, event: str, job: Job[Any]) -> None:
-        log_error(self._logger, f"A listener for {event!r} raised on job {job.id}", error)
+        log_error(self._logger, f"A listener for {event!r} raised on job {job.id}", error, job.raw_arguments)

@@ -6,23 +6,80 @@ import asyncio
 import contextvars
 import functools
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
+
+from stoker.threads import start_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_THREADS = 64
+
+
+class _Threads:
+    """Our own, so that a slow store does not use up the loop's.
+
+    An executor would do, but it takes longer to hand over a call than a local store takes to answer it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._alarms: list[threading.Lock] = []  # of the idle threads; the last to rest is the first to be woken
+        self._count = 0
+
+    def submit(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        with self._lock:
+            if self._alarms:
+                self._alarms.pop().release()
+            elif self._count < _MOST_THREADS:
+                start_thread("call", self._serve)
+                self._count += 1
+            self._calls.append((call, answer))
+        return answer
+
+    def _serve(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            with self._lock:
+                if not (work := self._calls and self._calls.popleft()):
+                    self._alarms.append(alarm)
+            if work:
+                _run(*work)
+                del work  # or its arguments would live for as long as we are idle
+            else:
+                alarm.acquire()
+
+
+def _run(call: Callable[[], T], answer: asyncio.Future[T]) -> None:
+    if answer.cancelled():
+        return
+    try:
+        settle = functools.partial(answer.set_result, call())
+    except BaseException as error:
+        settle = functools.partial(answer.set_exception, RuntimeError(error) if type(error) is StopIteration else error)
+
+    def deliver() -> None:
+        if not answer.cancelled():
+            settle()
+
+    with suppress(RuntimeError):  # the loop has closed
+        answer.get_loop().call_soon_threadsafe(deliver)
+
 
 @functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    # Our own, so that a slow store does not use up the loop's; one per process, as none survives a fork.
-    return ThreadPoolExecutor(64, thread_name_prefix="stoker")
+def _threads(process: int) -> _Threads:
+    return _Threads()  # one per process, as no thread survives a fork
 
 
 async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    work = functools.partial(contextvars.copy_context().run, call, *args, **kwargs)
-    return await asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), work)
+    return await _threads(os.getpid()).submit(functools.partial(contextvars.copy_context().run, call, *args, **kwargs))
 
 
 def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:

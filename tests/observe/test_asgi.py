@@ -64,6 +64,27 @@ def test_fastapi_requests_are_timed_by_template(app):
     }
 
 
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_our_server_answers_the_paths_and_times_each_request_once(app, is_mounted):
+    site = app.asgi(access=lambda request: True)
+    if is_mounted:
+        site = MetricsMiddleware(Starlette(routes=[Mount("", site)]), metrics=app.metrics)
+    health, *_, metrics = ask(
+        site, "/health", "/queues/a/length", "/queues/b/length", "/length", "/api/jobs/7", "/metrics"
+    )
+    assert health.json()["checks"]["store"]["status"] == "healthy"
+    assert Scrape(metrics.text).total("stoker_store_call_seconds_count", call="change") > 0
+    assert ask(site, "/metrics", method="POST")[0].status_code == 405
+    assert routes(app) == {
+        ("/health", "200"): 1,
+        ("/queues/{queue}/length", "200"): 2,
+        ("/length", "200"): 1,
+        ("/api/jobs/{id}", "404"): 1,
+        ("/metrics", "200"): 1,
+        ("/metrics", "405"): 1,
+    }
+
+
 def test_nothing_that_a_client_chose_reaches_a_starlette_label(app):
     page = Route("/pages/{n:int}", lambda request: PlainTextResponse("hello"))
     site = Starlette(routes=[page, Mount("/t/{tenant}", routes=[page]), Mount("/v{version}", routes=[page])])

@@ -85,7 +85,8 @@ def test_starting_and_stopping_leaks_no_threads_or_files(app):
             assert_untroubled([work.enqueue("a"), awork.enqueue("b")])
 
     def own_threads():
-        return {thread for thread in threading.enumerate() if thread.name.startswith("stoker-")}
+        # Those for store calls belong to the process, and there is a limit to them.
+        return {t for t in threading.enumerate() if t.name.startswith("stoker-") and t.name != "stoker-call"}
 
     shift()
     threads, files = own_threads(), psutil.Process().num_fds()

@@ -60,7 +60,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     is_pilot: bool = False  # it is delayed until that gate's rate has room
     stamps: tuple[tuple[str, int], ...] = ()  # the rates that count its start, and until when
     start_by: int = 0  # the last moment at which those rates allow it to start
-    lease: int = 0  # when a message's delivery expires
+    lease: int = 0  # when a message's delivery expires, and its secret: see messages.leases.Lease
 
     doomed: bool = False  # it failed only because a job that it waits for did
 

@@ -6,12 +6,15 @@ Every push and pop passes through here, so there is no framework and no middlewa
 from __future__ import annotations
 
 from collections.abc import Awaitable
+from time import perf_counter
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from starlette.responses import RedirectResponse
+from starlette.responses import RedirectResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
+from stoker.observe.asgi import ROUTE, TIMED, UNMATCHED
+from stoker.observe.endpoints import PATHS, Endpoints
 from stoker.web.access import Access, Area
 from stoker.web.replies import Refusal
 from stoker.web.rest import RestApi
@@ -20,7 +23,6 @@ from stoker.web.tqserver import TqServer, route_for
 if TYPE_CHECKING:
     from stoker.app import App
 
-_PROBES = frozenset(("/health", "/health/live", "/health/ready", "/metrics"))
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _NO_STORE = (b"cache-control", b"no-store")
 
@@ -30,11 +32,13 @@ class Server:
         self._app, self._access = app, access
         self._messages = TqServer(app, notify)
         self._rest = RestApi(app)
+        self._endpoints = Endpoints(app)
         self._is_started = False
 
     async def start(self) -> None:
         if not self._is_started:
             self._is_started = True
+            self._app.metrics.timed(self._app.store)
             await self._messages.start()
 
     async def stop(self) -> None:
@@ -45,12 +49,12 @@ class Server:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._not_http(scope, receive, send)
-        has_begun = False
+        status, began = 0, perf_counter()
 
         def send_uncached(message: Message) -> Awaitable[None]:
-            nonlocal has_begun
-            if not has_begun:
-                has_begun = True
+            nonlocal status
+            if not status:
+                status = message["status"]
                 message = {**message, "headers": [*message.get("headers", ()), _NO_STORE]}
             return send(message)
 
@@ -59,9 +63,12 @@ class Server:
         area: Area
         if route is not None:
             area, changes = "messages", route.action != "length"
+            template = f"/{route.action}/{{key}}" if route.key else f"/{route.action}"
+            scope[ROUTE] = f"/queues/{{queue}}{template}" if path.startswith("/queues/") else template
         else:
-            area, changes = "probes" if path in _PROBES else "management", scope["method"] not in _SAFE_METHODS
+            area, changes = "probes" if path in PATHS else "management", scope["method"] not in _SAFE_METHODS
         access, headers = self._access, dict(scope["headers"])
+        answer = None
         try:
             answer = (
                 None if access.admits_address(area, scope, headers) else await access.identify(area, scope, headers)
@@ -75,15 +82,23 @@ class Server:
                 part = self._probes if area == "probes" else self._management
                 return await part(path, scope, receive, send_uncached)
         except Exception as error:
-            if has_begun:
+            if status:
                 raise
             answer = Refusal.of(error, self._app.logger)
+        finally:
+            if TIMED not in scope:  # by the application around us
+                code = status or getattr(answer, "status", None) or getattr(answer, "status_code", 500)
+                self._app.metrics.request(scope["method"], scope.get(ROUTE, UNMATCHED), code, perf_counter() - began)
         if isinstance(answer, Refusal):
             answer = answer.as_string() if area == "messages" else answer.as_object()
         return await answer(scope, receive, send_uncached)
 
     async def _probes(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
-        raise _nothing_at(path)
+        scope[ROUTE] = path
+        if scope["method"] not in ("GET", "HEAD"):
+            raise Refusal(405, "This path takes only GET, HEAD.", {"allow": "GET, HEAD"})
+        answer = await self._endpoints.answer(path)
+        await Response(answer.body, answer.status, media_type=answer.content_type)(scope, receive, send)
 
     async def _management(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         if path.startswith("/api/") and path != "/api/":

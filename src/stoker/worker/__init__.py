@@ -1,6 +1,7 @@
 """Workers. A supervisor talks to the store, and runners in other processes run the tasks.
 
-supervisor   the claim-and-settle loop, and shutdown
+supervisor   a worker's start and end
+exchanger    the claim-and-settle loop
 desk         its store calls: admitting what was claimed, storing outcomes
 lanes        the lanes that it claims from
 lobby        claimed jobs that wait a moment for a key that this worker holds
@@ -16,6 +17,8 @@ protocol     what passes between the two ends
 child        a runner's process
 runner       the runner's end; `slots` and `coroutines` run its jobs, and `outbox` reports them
 execution    one run of a task, and the verdict on a failure
+lookout      what the supervisor notes for others to see: vital signs and metrics
+checker      the process that runs users' health checks
 standalone   a worker that has its process to itself: `stoker worker`
 embedded     all of this inside the caller's process
 inline       `apply` and `drain`, which run jobs with no worker at all

@@ -14,7 +14,7 @@ from msgspec import Struct
 from stoker import limits
 from stoker.engine import admission, catalogue, gates, moves
 from stoker.engine.admission import Admission
-from stoker.engine.formats import Notes, read_notes
+from stoker.engine.formats import LEASE_HOLDER, Notes, read_notes
 from stoker.engine.settle import decide_and_settle, is_tied, settle, settle_tied
 from stoker.errors import StokerError
 from stoker.stores.clock import SECOND
@@ -88,7 +88,8 @@ class Desk:
             missed |= {move.old.id for move in tied} - {move.old.id for move in turnover.stored}
         if missed:
             turnover.stored += self._follow_up([move for move in outcomes if move.old.id in missed])
-        if limit and (not (rows or outcomes) or time.monotonic() >= self._intake_due):
+        # Not after a claim that a hint called for: its job is waiting to start.
+        if limit and (time.monotonic() >= self._intake_due if outcomes or is_full else not rows):
             self._take_in(turnover)
         turnover.claimed += waited - self._lobby.size
         turnover.has_more |= self._lobby.size < waited
@@ -226,7 +227,8 @@ class Desk:
     def is_any_pending(self, next_due: int) -> bool:
         """Whether a job that we could run is with some worker, or waits only for a rate."""
         app, queues = self.app, self.lanes.queues
-        if self.store.tally(Filter(queues, [ACTIVE], list(app.tasks)), []):
+        active = self.store.find(Filter(queues, [ACTIVE], list(app.tasks)), Order(), first=1)
+        if any(not row.worker.startswith(LEASE_HOLDER) for rows in active for row in rows):
             return True
         rates = [gates.gate_of("task", name, "rate") for name, task in app.tasks.items() if task.options.get("rate")]
         rates += [gates.gate_of("queue", name, "rate") for name in queues]

@@ -136,13 +136,14 @@ class Runner:
     def _obey(self, order: protocol.Order) -> None:
         match order:
             case protocol.Batch():
+                self._slots.limit = order.slots  # first, or a slot that is being taken away could start one of these
                 self._pass_over(monotonic())
                 tasks, start_by = self.app.tasks, order.start_by
                 for_loop, for_threads = self._for_loop.runs, self._for_threads.runs
                 for row, cell, timeout, turn in zip(order.rows, order.cells, order.timeouts, self._turns, strict=False):
                     line = for_loop if tasks[row.name].is_async else for_threads
                     line.append(Run(self, row, cell, start_by, timeout, turn))
-                self._slots.resize(order.slots)
+                self._slots.fill()
             case protocol.Cancel():
                 self._on_loop(self._cancel, order.cell)
             case protocol.Announce():

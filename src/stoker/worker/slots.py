@@ -31,13 +31,12 @@ class Slots:
     def __init__(self, *lines: Line) -> None:
         self._lines = lines
         self._lock = threading.Lock()
-        self._limit = 0
+        self.limit = 0
         self.busy = 0
 
-    def resize(self, limit: int) -> None:
-        """Set the limit, and put free slots to work."""
+    def fill(self) -> None:
+        """Put free slots to work."""
         with self._lock:
-            self._limit = limit
             self._dispatch()
 
     def woke(self, line: Line) -> None:
@@ -46,7 +45,7 @@ class Slots:
 
     def take(self, line: Line, other: Line) -> Run | None:
         """The slot's next job, or None once it has given up its permit."""
-        spare = self._limit - self.busy
+        spare = self.limit - self.busy
         must_give_way = spare < 0 or (
             not spare and len(other.runs) > other.waking and other.first_turn() < line.first_turn()
         )
@@ -66,7 +65,7 @@ class Slots:
     def _dispatch(self) -> None:
         needy = [line for line in self._lines if line.runs]
         for line in sorted(needy, key=Line.first_turn):
-            count = min(self._limit - self.busy, len(line.runs) - line.waking)
+            count = min(self.limit - self.busy, len(line.runs) - line.waking)
             if count > 0:
                 self.busy += count
                 line.waking += count

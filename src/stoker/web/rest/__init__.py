@@ -18,6 +18,7 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
+from stoker.observe.asgi import ROUTE, route_of
 from stoker.web.replies import Json, Refusal
 from stoker.web.rest import jobs, queues, schedules, workers
 
@@ -47,6 +48,7 @@ class RestApi:
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         inner = {**scope, "path": _escaped(path, scope), "root_path": "", "stoker.root": scope.get("root_path", "")}
         await self._api(inner, receive, send)
+        scope[ROUTE] = route_of(inner)
 
     async def _document(self, request: Request) -> Response:
         document = self._api.openapi()

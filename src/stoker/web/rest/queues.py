@@ -7,7 +7,6 @@ from typing import Any, get_args
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stoker import checks
 from stoker.errors import InvalidArguments
 from stoker.job import STATUSES
 from stoker.limits import OPTIONS
@@ -27,7 +26,7 @@ _CLEARING = Parameters({"only": choices("only", OPTIONS, "The limit to clear. De
 def _queue(request: Request, name: str) -> Queue:
     # Not app.queue(name), which would declare for ever every name that is asked about.
     app = app_of(request)
-    return app.declared_queues.get(name) or Queue(app, checks.name("A queue's name", name))
+    return app.any_queue(name)
 
 
 def _described(queue: Queue, counts: dict[str, int]) -> dict[str, Any]:

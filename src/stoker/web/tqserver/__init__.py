@@ -56,7 +56,7 @@ class TqServer:
     def _find_queue(self, name: str) -> Queue:
         # Not `app.queue`: a request must declare nothing.
         try:
-            return self._app.declared_queues.get(name) or Queue(self._app, checks.name("A queue's name", name))
+            return self._app.any_queue(name)
         except ConfigError as error:
             raise Refusal(400, str(error)) from None
 

@@ -9,7 +9,6 @@ from email.message import Message
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -17,13 +16,12 @@ import msgspec
 
 from stoker.codec import MAX_DEPTH, UNREADABLE
 from stoker.messages.claims import read_json
+from stoker.web.nesting import Nesting
 
 _ROOM_FOR_THE_REST = 64 << 10
 _MOST_FIELDS = 1_000
 _UTF_8 = "utf_8"
 _CHARSETS = frozenset(aliases.values())
-_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _decode = msgspec.json.Decoder().decode
 
 
@@ -40,23 +38,9 @@ class _Format(NamedTuple):
     charset: str
 
 
-class _Nesting:
-    """Follows the depth of JSON text that comes in pieces."""
-
-    def __init__(self) -> None:
-        self._depth = 0
-        self._is_in_string = False
-        self._escape = b""
-
-    def follow(self, piece: bytes) -> None:
-        text = (self._escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
-        self._escape = b"\\" if text.endswith(b"\\") else b""
-        parts = text.translate(_AS_STEPS, _NOT_STRUCTURE).split(b'"')
-        steps = memoryview(b"".join(parts[self._is_in_string :: 2])).cast("b")
-        self._is_in_string ^= len(parts) % 2 == 0
-        if max(accumulate(steps, initial=self._depth)) > MAX_DEPTH + 1:
-            raise _invalid(f"The data is nested over {MAX_DEPTH} levels deep.")
-        self._depth += sum(steps)
+def _check_depth(nesting: Nesting, piece: bytes) -> None:
+    if nesting.deepest_in(piece) > MAX_DEPTH + 1:
+        raise _invalid(f"The data is nested over {MAX_DEPTH} levels deep.")
 
 
 def _invalid(message: str) -> Refusal:
@@ -99,7 +83,7 @@ async def read_data(scope: Any, receive: Callable[[], Awaitable[Any]], max_paylo
         if len(body) > 2 * MAX_DEPTH or event.get("more_body") or charset != _UTF_8 or "body" not in event:
             body = await _read_on(event, receive, _Format(is_form, charset), limit, max_payload)
         elif not is_form and body.count(b"[") + body.count(b"{") > MAX_DEPTH:
-            _Nesting().follow(body)
+            _check_depth(Nesting(), body)
         return _from_form(body, charset) if is_form else _from_json(body)
     except UNREADABLE as error:
         raise _invalid(f"The body is not valid {'form data' if is_form else 'JSON'}: {error}.") from None
@@ -111,7 +95,7 @@ async def _read_on(
     """JSON comes out as UTF-8."""
     is_foreign = format.charset != _UTF_8 and not format.is_form
     decoder = codecs.getincrementaldecoder(format.charset)() if is_foreign else None
-    nesting, body, size = _Nesting(), bytearray(), 0
+    nesting, body, size = Nesting(), bytearray(), 0
     while event["type"] == "http.request":
         piece, is_last = event.get("body", b""), not event.get("more_body")
         if (size := size + len(piece)) > limit:
@@ -119,7 +103,7 @@ async def _read_on(
         if decoder is not None:
             piece = decoder.decode(piece, is_last).encode()
         if not format.is_form:
-            nesting.follow(piece)
+            _check_depth(nesting, piece)
         body += piece
         if is_last:
             return bytes(body)
