@@ -4,8 +4,8 @@ import signal
 import time
 
 from stoker.engine.formats import Notes
-from stoker.engine.moves import MAX_LOSSES
-from stoker.stores.rows import Claim, Want
+from stoker.engine.moves import MAX_LOSSES, handed_back
+from stoker.stores.rows import Claim, Step, Want
 from tests.pubsub.tools import failed
 from tests.support.places import wait_for
 from tests.support.proxy import Proxy
@@ -47,6 +47,26 @@ def test_a_job_that_keeps_taking_workers_down_fails(app, google):
         (dead,) = failed(app, 1)
     assert f"{MAX_LOSSES} lost workers" in dead.errors[0].message
     assert ran == []
+
+
+def test_a_job_that_comes_straight_back_is_not_acknowledged_with_its_last_run(app, monkeypatch):
+    store, again = app.store, []
+    publish = store._carrier.publish
+
+    def claim(token):
+        return wait_for(lambda: store.exchange([], Claim("worker", token, [Want("default")], 1)).claimed)
+
+    def publish_and_claim(rows, are_new=False):
+        publish(rows, are_new=are_new)
+        if rows:
+            again.extend(claim(2))
+
+    job = app.enqueue("task")
+    (row,) = claim(1)
+    monkeypatch.setattr(store._carrier, "publish", publish_and_claim)
+    assert store.change([Step(moves=[handed_back(row, store.clock.now())])]) == [True]
+    assert [row.id for row in again] == [job.id]
+    assert store.held("worker") == {job.id: 2}
 
 
 def test_stopping_lets_a_job_finish_and_gives_back_the_rest(shop, start, google):

@@ -11,7 +11,8 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
@@ -57,6 +58,7 @@ class Inbox:
         self._unclaimed: dict[str, deque[Hold]] = {}
         self._sleeping: list[Hold] = []
         self._deferrals: dict[int, list[Receipt]] = {}
+        self._settling: list[dict[str, Hold]] = []
         self._leaving: list[Hold] = []  # to be published again
         self._done: list[Receipt] = []
         self._unsure: set[Pair] = set()  # the subscriptions that have yet to come back empty
@@ -192,21 +194,34 @@ class Inbox:
         with self._lock:
             now = time.monotonic()
             silent = {pair for pair, (_, call, sent_at) in self._pulls.items() if now - sent_at > _QUIET_AFTER}
-            return bool(self._unsure - silent or self.held or self._leaving or any(self._unclaimed.values()))
+            return bool(self._unsure - silent or self.held or self._has_loose_ends())
+
+    def _has_loose_ends(self) -> bool:
+        return bool(self._settling or self._leaving or any(self._unclaimed.values()))
 
     # Letting go.
 
-    def current(self, rows: Iterable[Row]) -> set[str]:
-        """The ids of those that we still hold, under the same token."""
-        held = self.held
-        return {row.id for row in rows if (hold := held.get(row.id)) is not None and hold.row.token == row.token}
+    @contextmanager
+    def settling(self, rows: Iterable[Row], finished: set[str]) -> Iterator[Collection[str]]:
+        """Gives the ids of the rows that we hold under these tokens. Those in `finished` by the end are let go.
 
-    def finish(self, ids: Iterable[str]) -> None:
-        """What follows from these jobs is published. The next `flush` acknowledges them."""
+        Meanwhile they do not count as held: what is published for them may come straight back, and must not be
+        taken for a repeat and acknowledged with them.
+        """
+        held = self.held
         with self._lock:
-            for job_id in ids:
-                if (hold := self.held.pop(job_id, None)) is not None:
-                    self._done += hold.receipts
+            holds = {row.id: held.pop(row.id) for row in rows if row.id in held and held[row.id].row.token == row.token}
+            self._settling.append(holds)
+        try:
+            yield holds.keys()
+        finally:
+            with self._lock:
+                self._settling = [others for others in self._settling if others is not holds]
+                for job_id, hold in holds.items():
+                    if job_id in finished:
+                        self._done += hold.receipts
+                    elif (newer := held.setdefault(job_id, hold)) is not hold:
+                        newer.receipts += hold.receipts
 
     def expect_more(self) -> None:
         """We have published, so an empty reply to an earlier pull proves nothing."""
@@ -245,7 +260,7 @@ class Inbox:
             for unclaimed in self._unclaimed.values():
                 while unclaimed and now - unclaimed[0].since > _KEPT_UNCLAIMED:
                     self._leaving.append(unclaimed.popleft())
-            holds = [*self.held.values(), *self._waiting()]
+            holds = [hold for some in (self.held, *self._settling) for hold in some.values()] + self._waiting()
         if due := [hold for hold in holds if now - (hold.renewed_at or hold.since) >= min(lease, FIRST_LEASE) / 5]:
             receipts = [receipt for hold in due for receipt in hold.receipts]
             self._carrier.defer(receipts, math.ceil(lease), min(lease / 3, self._link.timeout))

@@ -94,11 +94,12 @@ class PubSubStore(Store):
         queues = self._unpaused(claim) if claim else []
         if claim:
             inbox.pull_ahead(queues, claim.limit)
-        current = inbox.current([move.old for move in moves if move.new.status != ACTIVE])
-        if following := _following([move for move in moves if move.old.id in current]):
-            self._carrier.publish(following)
-            self._expect_more()
-        inbox.finish(current)
+        finished: set[str] = set()
+        with inbox.settling([move.old for move in moves if move.new.status != ACTIVE], finished) as held:
+            if following := _following([move for move in moves if move.old.id in held]):
+                self._carrier.publish(following)
+                self._expect_more()
+            finished.update(held)
         inbox.flush()
         if claim is None:
             return Exchanged([], [])
@@ -181,18 +182,18 @@ class PubSubStore(Store):
     def change(self, steps: Sequence[Step]) -> list[bool]:
         moves = [move for step in steps for move in step.moves]
         self._check_sizes([row for step in steps for row in step.adds])
-        inboxes = list(self._inboxes.values()) if moves else []
+        inboxes = list(self._inboxes.values()) if any(move.old.status == ACTIVE for move in moves) else []
+        moved: set[str] = set()
         with ExitStack() as stack:
             failed = [move.old for move in moves if move.old.status == FAILED]
             letters = stack.enter_context(self._dead.with_ids([row.id for row in failed])) if failed else Letters()
             current = {row.id for row in failed if row.id in letters.rows and letters.rows[row.id].token == row.token}
             for inbox in inboxes:
-                current |= inbox.current([move.old for move in moves])
+                current.update(stack.enter_context(inbox.settling([move.old for move in moves], moved)))
             applied = self._apply(steps, [all(move.old.id in current for move in step.moves) for step in steps])
-            moved = [move.old.id for step, done in zip(steps, applied, strict=True) if done for move in step.moves]
+            moved |= {move.old.id for step, done in zip(steps, applied, strict=True) if done for move in step.moves}
             self._carrier.acknowledge([receipt for job_id in moved for receipt in letters.receipts.pop(job_id, ())])
         for inbox in inboxes:
-            inbox.finish(moved)
             with suppress(StokerError):  # the steps stand, and the next exchange tells of the fault
                 inbox.flush()
         if moved or any(step.adds for step in steps):
