@@ -50,6 +50,8 @@ INDEXES: dict[str, list[Document]] = {
 # The server replaces an empty timestamp with the next tick of its own clock. Unlike a counter,
 # that takes no round trip and makes no two transactions conflict.
 _NEXT_SEQ = Timestamp(0, 0)
+# What the engine asks for to skip the rest of a priority. Real timestamps are all far above it.
+_AFTER_EVERY_SEQ = 2**48 - 1
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -155,7 +157,7 @@ def has_token(token: int) -> Document:
 
 
 def stored_seq(seq: int) -> Timestamp:
-    seq = min(max(seq, 0), 2**64 - 1)
+    seq = 2**64 - 1 if seq == _AFTER_EVERY_SEQ else min(max(seq, 0), 2**64 - 1)
     return Timestamp(seq >> 32, seq & 0xFFFFFFFF)
 
 

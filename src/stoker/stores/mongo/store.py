@@ -7,7 +7,6 @@ import secrets
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -27,10 +26,10 @@ from stoker.stores.mongo.layout import FORMAT, FORMAT_ID, SHELVES, Document, she
 from stoker.stores.mongo.link import DURABLE, QUICK, Link, Shared, app_name, translate
 from stoker.stores.mongo.plans import Plan, Read, plan_steps, requeues
 from stoker.stores.mongo.watch import THROTTLE, MongoWatch, new_bell
+from stoker.stores.overlap import overlapped
 from stoker.stores.pool import Pool, Seat
 from stoker.stores.rows import (
     ACTIVE,
-    DELAYED,
     WORKER_RECORDS,
     Claim,
     Exchanged,
@@ -51,7 +50,6 @@ T = TypeVar("T")
 
 _OLDEST_WIRE_VERSION = 13  # MongoDB 5.0
 _SWEEP_EVERY = 60.0
-_WORTH_A_THREAD = 50
 _MILLISECONDS: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_MS)
 
 
@@ -163,17 +161,7 @@ class MongoStore(Store):
         return self._call(in_transaction, repeat=False)
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
-        if claim is None or len(moves) < _WORTH_A_THREAD or any(map(_may_affect_claims, moves)):
-            return self._exchange(moves, claim)
-        # The server gives a connection one core, and these two halves cost it about the same.
-        with ThreadPoolExecutor(1, "stoker-mongo-moves") as thread:
-            try:
-                moving = thread.submit(self._exchange, moves, None)
-            except RuntimeError:  # the interpreter is ending, and starts no more threads
-                return self._exchange(moves, claim)
-            exchanged = self._exchange((), claim)
-        exchanged.stale = moving.result().stale
-        return exchanged
+        return overlapped(self._exchange, moves, claim)
 
     def _exchange(self, moves: Sequence[Move], claim: Claim | None) -> Exchanged:
         now = self.clock.now()
@@ -308,10 +296,6 @@ class MongoStore(Store):
         while self._home is None:
             self._call(lambda link: None)  # connecting finds it
         return self._home
-
-
-def _may_affect_claims(move: Move) -> bool:
-    return move.old.status <= DELAYED or move.new.status <= DELAYED
 
 
 def _values(records: list[Document], now: int) -> dict[str, bytes]:

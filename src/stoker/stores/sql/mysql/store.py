@@ -13,6 +13,7 @@ import pymysql
 
 from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.stores.contract import Settings, Watch
+from stoker.stores.overlap import overlapped
 from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row
 from stoker.stores.sql import search
@@ -229,6 +230,9 @@ class MysqlStore(SqlStore[MysqlSession]):
             self.wake_workers()
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
+        return overlapped(self._exchange, moves, claim)
+
+    def _exchange(self, moves: Sequence[Move], claim: Claim | None) -> Exchanged:
         now = self.clock.now()
 
         def exchange(session: MysqlSession, seat: _Seat) -> Exchanged:

@@ -1,0 +1,29 @@
+"""A large exchange as two halves at once, for servers that give a connection one core and need more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from stoker.stores.rows import DELAYED, Claim, Exchanged, Move
+
+_WORTH_A_THREAD = 50
+
+
+def overlapped(
+    exchange: Callable[[Sequence[Move], Claim | None], Exchanged], moves: Sequence[Move], claim: Claim | None
+) -> Exchanged:
+    if claim is None or len(moves) < _WORTH_A_THREAD or any(map(_may_affect_claims, moves)):
+        return exchange(moves, claim)
+    with ThreadPoolExecutor(1, "stoker-moves") as thread:
+        try:
+            moving = thread.submit(exchange, moves, None)
+        except RuntimeError:  # the interpreter is ending, and starts no more threads
+            return exchange(moves, claim)
+        exchanged = exchange((), claim)
+    exchanged.stale = moving.result().stale
+    return exchanged
+
+
+def _may_affect_claims(move: Move) -> bool:
+    return move.old.status <= DELAYED or move.new.status <= DELAYED
