@@ -104,10 +104,12 @@ class Saboteur:
     # The store, and the way to it.
 
     def _restart(self, plan: Plan) -> None:
-        with self._noting(plan):
+        with self._noting(plan) as fault:
             self._server.kill() if plan.kind == Kind.CRASH else self._server.stop()
             time.sleep(plan.seconds)
             self._server.start()
+        # A server that is slow to come back would otherwise be down so often that no worker could ever start.
+        time.sleep(2 * (fault.ended - fault.began - plan.seconds))
 
     _crash = _restart
 

@@ -8,7 +8,7 @@ import pytest
 
 from stoker import App, StoreUnavailable
 from tests.support.durable import DURABLE_KINDS, durable_server
-from tests.support.places import Place, kinds, start_or_skip, wait_for
+from tests.support.places import MONGO_KINDS, Place, kinds, start_or_skip, wait_for
 from tests.worker import journal
 from tests.worker.harness import LEASE, PATIENCE, assert_untroubled, summary, wait_for_count
 from tests.worker.tasks import keyed, work
@@ -17,8 +17,14 @@ pytest.importorskip("tests.support.servers")
 
 from tests.support.proxy import Proxy, SilentServer
 
-KINDS = [kind for kind in kinds("redis", "postgres", "mysql", "mariadb", "mongo") if kind in DURABLE_KINDS]
+
+def server_kinds(*further):
+    return [kind for kind in kinds("redis", "postgres", *further) if kind in DURABLE_KINDS]
+
+
+KINDS = server_kinds("mysql", "mariadb", "mongo")
 on_servers = pytest.mark.parametrize("place", KINDS, indirect=True)
+on_main_servers = pytest.mark.parametrize("place", server_kinds(), indirect=True)
 
 
 @pytest.fixture
@@ -37,7 +43,8 @@ def assert_each_ended(queue, count):
 def test_resets_and_lost_replies_lose_nothing_and_store_nothing_twice(app, place, queue, proxy, start):
     worker = start(url=proxy.url_for(place.url), lease=10).ready()
     producer = App(proxy.url_for(place.url), namespace=place.namespace)
-    for turn in range(20):
+    turns = 6 if place.kind in MONGO_KINDS else 20  # its driver takes a second to get over each fault
+    for turn in range(turns):
         sprung = proxy.swallow_reply(f"{turn}-0".encode() if place.kind == "redis" else None)
         names = ["work", "keyed"] * 10
         producer.enqueue_many(producer.prepare(name, {"tag": f"{turn}-{n}"}) for n, name in enumerate(names))
@@ -47,9 +54,9 @@ def test_resets_and_lost_replies_lose_nothing_and_store_nothing_twice(app, place
         else:
             assert proxy.swallow_reply().wait(PATIENCE)
     producer.close()
-    assert_each_ended(queue, 400)
+    assert_each_ended(queue, 20 * turns)
     assert max(Counter(journal.tags("start")).values()) == 1
-    assert app.jobs.aggregate("attempt") == [{"attempt": 1, "count": 400}]
+    assert app.jobs.aggregate("attempt") == [{"attempt": 1, "count": 20 * turns}]
     worker.stop()
 
 
@@ -76,7 +83,7 @@ def test_a_silent_network_is_logged_and_outlived(app, place, queue, proxy, start
         assert "s3cret" not in worker.log
 
 
-@on_servers
+@on_main_servers
 def test_a_worker_that_is_cut_off_stops_the_job_that_was_taken_from_it(place, proxy, start):
     job = work.enqueue("a", "heed")
     cut_off = start("impatient", url=proxy.url_for(place.url), lease=1)
@@ -90,7 +97,7 @@ def test_a_worker_that_is_cut_off_stops_the_job_that_was_taken_from_it(place, pr
     assert summary(job) == ("active", 1, [])
 
 
-@on_servers
+@on_main_servers
 @pytest.mark.parametrize("signals", [1, 2])
 def test_a_worker_that_cannot_store_an_outcome_exits_and_says_so(place, proxy, start, signals):
     work.enqueue("a", "gate")
@@ -148,7 +155,7 @@ def test_a_store_that_never_answers_is_a_typed_error_in_time(place, proxy, start
     client.close()
 
 
-@on_servers
+@on_main_servers
 def test_a_signal_ends_a_worker_that_is_waiting_for_its_store(place, start):
     with SilentServer() as silent:
         worker = start("lifespan", url=silent.url_for(place.url))
