@@ -1,4 +1,4 @@
-"""Imports point one way: the command line, then the public API and the engine, then the stores."""
+"""Imports point one way: the command line and the server, then the public API, then the engine, then the stores."""
 
 import ast
 from importlib.util import resolve_name
@@ -28,15 +28,32 @@ def is_within(name, *packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-def test_stores_know_nothing_of_the_engine():
-    of_stores = [(module, name) for module, name in imports() if is_within(module, "stoker.stores")]
-    allowed = ("stoker.stores", "stoker.errors", "stoker.threads")
-    assert of_stores
-    assert [(module, name) for module, name in of_stores if not is_within(name, *allowed)] == []
+# From the top down. A module may import from its own layer and those below.
+LAYERS = [
+    ("stoker.cli", "stoker.demo", "stoker.__main__", "stoker.contrib.django.management"),
+    ("stoker.contrib", "stoker.pytest_plugin"),
+    ("stoker.web",),
+    ("stoker",),  # the public API and the worker, which runs its tasks
+    ("stoker.engine",),
+    ("stoker.checks",),
+    ("stoker.stores",),
+    ("stoker.errors", "stoker.threads"),
+]
+UPWARD = {
+    ("stoker.app", "stoker.web"),  # inside app.asgi()
+    ("stoker.errors", "stoker.job"),  # for annotations
+    ("stoker.engine.retention", "stoker.options"),
+}
 
 
-def test_the_library_knows_nothing_of_the_command_line():
-    top = ("stoker.cli", "stoker.demo", "stoker.__main__", "stoker.contrib.django.management")
-    users = [module for module, name in imports() if is_within(name, *top)]
-    assert users
-    assert [module for module in users if not is_within(module, *top)] == []
+def layer_of(name):
+    return max((len(top), number) for number, tops in enumerate(LAYERS) for top in tops if is_within(name, top))[1]
+
+
+def test_imports_point_down():
+    upward = [(module, name) for module, name in imports() if layer_of(name) < layer_of(module)]
+    allowed = [
+        (module, name) for module, name in upward for each, top in UPWARD if each == module and is_within(name, top)
+    ]
+    assert sorted(set(upward) - set(allowed)) == []
+    assert {module for module, _ in allowed} == {module for module, _ in UPWARD}
