@@ -26,6 +26,7 @@ from stoker.job import Job
 from stoker.jobs import Jobs
 from stoker.logs import Logger
 from stoker.observe.health import Health
+from stoker.observe.history import History
 from stoker.observe.metrics import Metrics
 from stoker.options import AppOptions, JobOptions, Keep, Policy, QueueOptions, TaskOptions, cascade, checked, supported
 from stoker.plugins import HOOKS
@@ -114,6 +115,7 @@ class App:
         self.cache = Cache(self, cache)
         self.health = Health(self)
         self.metrics = Metrics(self, statsd)
+        self.history = History(self)
 
     def __repr__(self) -> str:
         return f"<App {self.url} namespace={self.namespace}>"
@@ -161,6 +163,7 @@ class App:
 
     def close(self) -> None:
         """Close idle connections. The app connects again if it is used."""
+        self.history.finish()
         for store in self._stores.values():
             store.close()
         self.cache.close()

@@ -1,6 +1,7 @@
 """A small shop. Each order fans out to the stock, courier, mail and analytics queues.
 
 stoker demo                            # all of it, with live progress
+stoker demo --serve                    # or open all day, behind the dashboard
 stoker worker stoker.demo.shop:app     # or by hand: a worker in one terminal,
 python -m stoker.demo.shop             # and some orders from another
 """
@@ -126,6 +127,19 @@ def sales_report(sold: list[Order]) -> Job[Report]:
     """Fans out over the orders, five to a job, and merges."""
     parts = [count_sales.prepare(sold[first : first + 5]) for first in range(0, len(sold), 5)]
     return merge_sales.using(after=parts).enqueue()
+
+
+@analytics.task
+def report_on_sales() -> str:
+    return sales_report(todays_orders(20)).id
+
+
+@stock.task(attempts=3, backoff=Backoff.fixed(2))
+def fetch_prices(supplier: str, api_token: str) -> int:
+    time.sleep(1.5)
+    if int(time.time() // 30) % 3 == 0:
+        raise TimeoutError(f"{supplier} did not answer GET /prices?token={api_token}")
+    return 5
 
 
 @orders.task

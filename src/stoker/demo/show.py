@@ -22,13 +22,12 @@ _FRAME = 0.08
 
 def run(folder: Path, *, is_kept: bool) -> None:
     app, console = shop.app, new_console()
-    app.reconfigure(namespace=NAMESPACE)
-    app.jobs.delete(name=list(app.tasks))  # those of an earlier demo
+    clear_the_shop()
     sold = shop.todays_orders()
     expected = dict.fromkeys(app.declared_queues, len(sold))
     expected["orders"] += 1  # one order has a bad address, which makes a job for support
     log = folder / "worker.log"
-    with _worker(log) as worker:
+    with running_worker(log) as worker:
         console.print(screen.introduction(app, len(sold), worker.process.pid))
         began = time.monotonic()
         report = shop.sales_report(sold)
@@ -52,8 +51,19 @@ def run(folder: Path, *, is_kept: bool) -> None:
     console.print(screen.summary(app, report.result(), took, is_kept=is_kept), soft_wrap=not console.is_terminal)
 
 
+def clear_the_shop() -> None:
+    """Of what an earlier demo left."""
+    shop.app.reconfigure(namespace=NAMESPACE)
+    for schedule in shop.app.schedules.query():
+        schedule.delete()
+    shop.app.jobs.delete(name=list(shop.app.tasks))
+    for queue in shop.app.declared_queues.values():
+        queue.resume()
+        queue.clear_limits()
+
+
 @contextmanager
-def _worker(log: Path) -> Iterator[Tethered]:
+def running_worker(log: Path) -> Iterator[Tethered]:
     with log.open("wb") as output:
         worker = Tethered(["worker", f"{shop.__name__}:app", "--namespace", NAMESPACE, "--log-level", "error"], output)
     try:

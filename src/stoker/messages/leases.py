@@ -89,6 +89,7 @@ class Leases:
             wanted = [move for row in rows if (move := decide(row, now)) is not None]
             missed = self._store(wanted, made)
             rows = list(store.get(missed).values()) if missed else []
+        app.history.count(made.values())
         return made if not app.events.listeners else self._announced(made)
 
     def _store(self, wanted: list[Move], made: dict[str, Move]) -> list[str]:

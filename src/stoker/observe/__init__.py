@@ -9,6 +9,7 @@ naming       checking the names, labels and values of users' metrics
 registry     this process's series, and their caps
 catalogue    the metrics that Stoker itself keeps
 outcomes     job metrics, counted from stored outcomes
+history      outcomes per queue and minute, stored for the dashboard's charts
 prometheus   the text for a scrape
 statsd       sending to StatsD
 endpoints    the four paths; `asgi` serves them in a web server, and `listener` in a worker

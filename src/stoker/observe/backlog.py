@@ -42,6 +42,11 @@ def earliest_waiting(store: Store, queue: str, count: int) -> list[Row]:
     return next(filter(None, store.find(Filter([queue], [WAITING]), Order("id"), first=count)), [])
 
 
+def due_since(store: Store, queue: str) -> int:
+    """Of the oldest waiting job, or 0. The first may have been put off until a moment ago, so a few are looked at."""
+    return min([max(row.run_at, stamp_of(row.id)) for row in earliest_waiting(store, queue, _CANDIDATES)], default=0)
+
+
 class Backlog:
     def __init__(self, app: App) -> None:
         self._app = app
@@ -73,9 +78,7 @@ class Backlog:
             states.setdefault(self._label(queue), _empty()).counts[_STATUSES[status]] += tally.count
         for queue, state in states.items():
             if state.counts["waiting"]:
-                # The first may have been put off until a moment ago, so a few are looked at.
-                rows = earliest_waiting(store, queue, _CANDIDATES)
-                state.due_since = min([max(row.run_at, stamp_of(row.id)) for row in rows], default=0)
+                state.due_since = due_since(store, queue)
             state.is_paused = queue in paused
             state.workers = sum([queue in worker.queues for worker in workers])
         ended = time.monotonic()

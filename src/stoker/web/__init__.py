@@ -7,6 +7,7 @@ nesting    the depth of a body that is still arriving
 replies    JSON replies, and the status of each error
 tqserver   the message routes
 rest       the REST API
+dashboard  the pages for people
 config     TQServer's config files
 serving    the socket and uvicorn, for `stoker serve`
 """

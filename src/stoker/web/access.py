@@ -89,6 +89,15 @@ class Access:
         name = name_in(header.decode("latin-1"))
         return name in self._hosts or name.endswith(".localhost") or address_of(name) is not None
 
+    @property
+    def has_token(self) -> bool:
+        return self._token is not None
+
+    def sign(self, text: str) -> str:
+        """A mark that only those who know the token can make."""
+        assert self._token is not None
+        return hmac.new(self._token, text.encode(), "sha256").hexdigest()
+
     def is_token(self, given: bytes) -> bool:
         return self._token is not None and hmac.compare_digest(given, self._token)
 
@@ -121,14 +130,20 @@ class Access:
     def refuse_use(self, area: Area, headers: Headers, *, changes: bool) -> Refusal | None:
         """For a peer that is let in. `changes` says whether the request may change anything."""
         if changes or area == "messages":
-            if not _BROWSERS_MARKS.isdisjoint(headers):
-                if _is_cross_site(headers):
-                    return Refusal(403, "A page of another site may not make this request.")
-                if b"sec-purpose" in headers:
-                    return Refusal(403, "A browser may not make this request ahead of time.")
+            if not _BROWSERS_MARKS.isdisjoint(headers) and (refusal := refuse_browser(headers)):
+                return refusal
             if changes and self.read_only:
                 return Refusal(403, "This server is read-only.")
         return None
+
+
+def refuse_browser(headers: Headers) -> Refusal | None:
+    """For a request that a browser may have made without its user's wish."""
+    if _is_cross_site(headers):
+        return Refusal(403, "A page of another site may not make this request.")
+    if b"sec-purpose" in headers:
+        return Refusal(403, "A browser may not make this request ahead of time.")
+    return None
 
 
 async def _ask(check: Check, request: Request) -> bool | Refusal | Response:

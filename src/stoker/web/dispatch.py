@@ -16,6 +16,8 @@ from starlette.types import Message, Receive, Scope, Send
 from stoker.observe.asgi import ROUTE, TIMED, UNMATCHED
 from stoker.observe.endpoints import PATHS, Endpoints
 from stoker.web.access import Access, Area
+from stoker.web.dashboard import routes as pages
+from stoker.web.dashboard.site import Dashboard
 from stoker.web.replies import Refusal
 from stoker.web.rest import RestApi
 from stoker.web.tqserver import TqServer, route_for
@@ -32,6 +34,7 @@ class Server:
         self._app, self._access = app, access
         self._messages = TqServer(app, notify)
         self._rest = RestApi(app)
+        self._dashboard = Dashboard(app, access)
         self._endpoints = Endpoints(app)
         self._is_started = False
 
@@ -70,6 +73,9 @@ class Server:
         access, headers = self._access, dict(scope["headers"])
         answer = None
         try:
+            if route is None and path in pages.PATHS:  # it asks `Access` itself, as it has sessions and a sign-in page
+                scope[ROUTE] = path or "/"
+                return await self._dashboard.handle(path, scope, receive, send_uncached)
             answer = (
                 None if access.admits_address(area, scope, headers) else await access.identify(area, scope, headers)
             )
@@ -103,7 +109,7 @@ class Server:
     async def _management(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         if path.startswith("/api/") and path != "/api/":
             await self._rest.handle(path, scope, receive, send)
-        elif path in ("", "/", "/api", "/api/"):
+        elif path in ("/api", "/api/"):
             root = quote(scope.get("root_path", "").rstrip("/"))
             await RedirectResponse(f"{root}/api/openapi.json")(scope, receive, send)
         else:

@@ -204,6 +204,7 @@ class Drain(InlineHost):
         finally:
             self._desk.audit({}, set())  # gives back a job that Ctrl-C interrupted
             self._presence.leave()
+            self.app.history.finish()
         for queue in self._desk.lanes.queues:
             sum(prune(self.app.store, queue, self.app.policy("", queue)))
         while flows.tidy(self.app.store):
@@ -225,6 +226,7 @@ class Drain(InlineHost):
                 self._firing.fire_all()
             # An outcome is stored on its own, because its listeners may enqueue what should run next.
             turnover = self._desk.exchange(outcomes, 0 if outcomes else 1)
+            self.app.history.count(turnover.stored)
             self.announce(turnover.stored)
             if outcomes or turnover.claimed or turnover.has_more or 0 < turnover.next_due <= self.now():
                 outcomes = [self.app.retaining(self.run_job(t.row, t.plan)) for t in turnover.tickets]

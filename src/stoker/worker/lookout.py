@@ -31,7 +31,8 @@ _JOBS_PER_QUEUE = 20
 class Lookout:
     def __init__(self, app: App, config: WorkerConfig) -> None:
         self.vitals = Vitals(config.lease, app.settings.timeout)
-        self.duties = [self._keep_looking_for_strays, *([self._keep_gauging] if app.metrics.has_statsd else [])]
+        self.duties = [self._keep_looking_for_strays, self._finish_history]
+        self.duties += [self._keep_gauging] * app.metrics.has_statsd
         self._app, self._config = app, config
         self._outcomes: Outcomes | None = None
         self._warned_of: set[str] = set()
@@ -43,8 +44,15 @@ class Lookout:
             self._app.metrics.timed(self._app.store)
 
     def count(self, stored: Sequence[Move]) -> None:
+        self._app.history.count(stored)
         if stored and self._outcomes is not None:
             self._outcomes.count(stored)
+
+    async def _finish_history(self) -> None:
+        try:
+            await asyncio.Event().wait()  # duties are cancelled once the last outcome is stored
+        finally:
+            await in_thread(self._app.history.finish)
 
     async def _keep_gauging(self) -> None:
         while True:

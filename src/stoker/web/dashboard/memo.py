@@ -1,0 +1,70 @@
+"""Slow readings, shared between pages and viewers. However often one is asked for, it takes a fixed share of time."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from stoker.threads import on_thread
+
+T = TypeVar("T")
+
+_REST = 10  # times as long as the reading took
+_LONGEST_REST = 60.0
+_WORTH_WAITING_FOR = 0.05
+_TOO_OLD = 120.0
+_MOST_KEPT = 64
+
+
+@dataclass
+class _Entry:
+    value: Any = None
+    error: Exception | None = None
+    began: float = -math.inf
+    ended: float = -math.inf
+    took: float = 0.0
+    renewal: Future[None] | None = None
+
+    def renew(self, read: Callable[[], Any]) -> None:
+        began = time.monotonic()
+        try:
+            self.value, self.error = read(), None
+        except Exception as error:
+            self.value, self.error = None, error
+        self.began, self.ended = began, time.monotonic()
+        self.took = 0 if self.error else self.ended - began
+
+
+class Memo:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: dict[Hashable, _Entry] = {}
+        self._changed_at = -math.inf
+
+    def expire(self) -> None:
+        """Someone has changed something, and will want to see it."""
+        self._changed_at = time.monotonic()
+
+    def get(self, key: Hashable, read: Callable[[], T], patience: float) -> T | None:
+        """The latest reading, or None while the first is under way. Raises what the latest raised."""
+        now = time.monotonic()
+        with self._lock:
+            entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
+            if len(self._entries) > _MOST_KEPT:
+                del self._entries[next(iter(self._entries))]
+            if now - entry.ended > _TOO_OLD:
+                entry.value = entry.error = None
+            is_due = entry.began < self._changed_at or now >= entry.ended + min(entry.took * _REST, _LONGEST_REST)
+            if is_due and (entry.renewal is None or entry.renewal.done()):
+                entry.renewal = on_thread("dashboard", lambda: entry.renew(read))
+        if entry.renewal and (entry.value is None or entry.took < _WORTH_WAITING_FOR):
+            wait([entry.renewal], patience)
+        if error := entry.error:
+            raise error.with_traceback(None)
+        value: T | None = entry.value
+        return value
