@@ -79,11 +79,12 @@ def test_a_damaged_body_in_a_run_is_still_claimed(store, place, raw):
     assert claimed == find(store, Filter(statuses=[ACTIVE]))
 
 
-def test_a_repeat_whose_receipt_was_evicted_leaves_its_rows_as_they_are(store, place, raw, monkeypatch):
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_repeat_whose_receipt_was_evicted_leaves_its_rows_as_they_are(store, place, raw, monkeypatch, count):
     from stoker.stores.redis.link import Link
 
     store.open()
-    run, rows, claimed = Link.run, [new_row() for _ in range(40)], []
+    run, rows, claimed = Link.run, [new_row() for _ in range(count)], []
 
     def lose_the_reply(*args):
         run(*args)

@@ -67,7 +67,7 @@ def of_adds(rows: Sequence[Row], blobs: Blobs) -> list[Batch]:
 
 
 def _are_alike(rows: Sequence[Row]) -> bool:
-    return len(rows) == 1 or len(set(map(_state_when_added, rows))) == 1
+    return len(set(map(_state_when_added, rows))) == 1
 
 
 def _of_like_adds(rows: Sequence[Row], blobs: Blobs, alike: bool, has_queue_to_itself: bool) -> Batch:

@@ -14,10 +14,11 @@ class Script:
         self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
 
 
-# A full server refuses ADD before it starts. The others must still run, or it could never drain.
-ADD = Script("", "runs", "rows", "receipts", "add", "records", "change")
-CHANGE = Script("allow-oom", "runs", "rows", "receipts", "records", "change")
-EXCHANGE = Script("allow-oom", "records", "runs", "rows", "promotion", "exchange")
+# A full server refuses an add before it starts. The others must still run, or it could never drain.
+ADD = Script("", "arrivals", "runs", "rows", "receipts", "add", "records", "change")
+ADD_ONE = Script("", "arrivals", "receipts", "add_one")
+CHANGE = Script("allow-oom", "arrivals", "runs", "rows", "receipts", "records", "change")
+EXCHANGE = Script("allow-oom", "records", "arrivals", "runs", "rows", "promotion", "exchange")
 HEARTBEAT = Script("allow-oom", "records", "heartbeat")
 HELLO = Script("allow-oom", "hello")
 TRIM = Script("allow-oom", "trim")

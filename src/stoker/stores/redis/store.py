@@ -22,6 +22,7 @@ from stoker.stores.redis.target import parse_target
 from stoker.stores.redis.watch import RedisWatch
 from stoker.stores.rows import (
     ACTIVE,
+    WAITING,
     WORKER_RECORDS,
     Claim,
     Exchanged,
@@ -52,8 +53,12 @@ class RedisStore(Store):
         )
 
     def add(self, rows: Sequence[Row]) -> None:
-        blobs = Blobs()
-        self._run_once(scripts.ADD, {"batches": batches.of_adds(rows, blobs)}, blobs)
+        if len(rows) == 1 and (row := rows[0]).status == WAITING and not row.seq:
+            request = row.id, layout.lane_name(row.queue, row.lane), layout.rank_before_seq(row.priority)
+            self._run_once(scripts.ADD_ONE, request, layout.pack_bodies(rows) + layout.pack_states(rows))
+        else:
+            blobs = Blobs()
+            self._run_once(scripts.ADD, {"batches": batches.of_adds(rows, blobs)}, blobs)
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
         deadline, now, blobs = self._deadline(), self.clock.now(), Blobs()
@@ -191,7 +196,7 @@ class RedisStore(Store):
 
         return self._pool.call(work, repeat=repeat, timeout=_time_left(deadline))
 
-    def _run_once(self, script: Script, request: dict[str, Any], blobs: Blobs, deadline: float | None = None) -> Any:
+    def _run_once(self, script: Script, request: object, blobs: list[bytes], deadline: float | None = None) -> Any:
         """Run a script that keeps a receipt, and so gives a repeat the answer of the first try."""
         packed, tries = layout.encode(request), itertools.count()
 

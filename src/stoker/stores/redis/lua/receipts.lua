@@ -17,10 +17,14 @@ local function keep_answer(answer)
 end
 
 -- A server that is short of memory may have evicted the receipt, so a repeat also skips the rows that exist.
+local function was_added(id)
+  return tries ~= '0' and call('HEXISTS', BODIES, id) == 1
+end
+
 local function skip_added(batches, skip)
-  for _, batch in ipairs(tries == '0' and {} or batches) do
+  for _, batch in ipairs(batches) do
     for _, id in ipairs(batch.bodies and batch.ids or {}) do
-      if call('HEXISTS', BODIES, id) == 1 then skip[id] = true end
+      if was_added(id) then skip[id] = true end
     end
   end
   return skip

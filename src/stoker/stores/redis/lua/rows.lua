@@ -1,10 +1,5 @@
 -- Writing rows. A batch (see batches.py) is rows that leave the same indexes and join the same others.
 
-local function hint(lane)
-  -- A user who may not publish only loses hints.
-  redis.pcall('PUBLISH', prefix .. (lane and 'hints:' .. string.match(lane, '^[^\31]*') or 'hints'), '')
-end
-
 local function mark_stale(batch, stale)
   local ids, tokens = batch.ids, batch.tokens
   for _, entry in ipairs(batch.leaves) do
@@ -56,10 +51,10 @@ end
 
 -- New rows come with a seq of 0 in their states and members.
 local function fill_in_seq(batch, seq)
-  local packed, digits = cmsgpack.pack(seq), string.format('%012x', seq)
+  local digits = seq_digits(seq)
   if batch.rank then batch.rank = batch.rank .. digits end
   for i = batch.states + 1, batch.states + (batch.alike and 1 or #batch.ids) do
-    ARGV[i] = sub(ARGV[i], 1, -2) .. packed
+    ARGV[i] = with_seq(ARGV[i], seq)
   end
   for _, entry in ipairs(batch.joins) do
     local members, at = entry.members, entry.seq_at
@@ -96,7 +91,7 @@ end
 
 local function put_bodies(batch)
   local ids, offset, fields = batch.ids, batch.bodies, {}
-  local head = '\146' .. (batch.rank and ARGV[batch.states + 1] or '\192') -- in msgpack, a pair and nil
+  local head = body_head(batch.rank and ARGV[batch.states + 1])
   for i = 1, #ids do
     fields[2 * i - 1] = ids[i]
     fields[2 * i] = head .. ARGV[offset + i]
