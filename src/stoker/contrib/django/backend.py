@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
@@ -17,6 +17,9 @@ from stoker.contrib.django.homes import home_of
 from stoker.engine.formats import stamp_of
 from stoker.errors import StokerError
 from stoker.job import Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class StokerBackend(BaseTaskBackend):
@@ -36,13 +39,13 @@ class StokerBackend(BaseTaskBackend):
             raise InvalidTask("A job names its task, and a lambda has no name. Use def.")
         discovery.remember(task)
 
-    def enqueue(self, task: Task[..., Any], args: list[Any], kwargs: dict[str, Any]) -> TaskResult[..., Any]:
+    def enqueue(self, task: Task[P, R], args: list[Any], kwargs: dict[str, Any]) -> TaskResult[P, R]:
         if task.backend != self.alias:  # or else it was validated here when it was made
             self.validate_task(task)
         home = home_of(self.alias)
         args, kwargs = [plain(value) for value in args], {name: plain(value) for name, value in kwargs.items()}
         prepared = home.declare(task).prepare(task, args, kwargs)
-        result: TaskResult[..., Any] = TaskResult(
+        result: TaskResult[P, R] = TaskResult(
             task=task if task.backend == self.alias else task.using(backend=self.alias),
             id="",
             status=TaskResultStatus.READY,

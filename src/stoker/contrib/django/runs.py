@@ -74,7 +74,7 @@ def _take_context() -> ThreadSensitiveContext:
     try:
         return _idle_contexts.pop()
     except IndexError:
-        return ThreadSensitiveContext()  # type: ignore[no-untyped-call]
+        return ThreadSensitiveContext()
 
 
 def _storable(value: object) -> Any:

@@ -7,7 +7,6 @@ import functools
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.db import connections, transaction
 from django.http import Http404, HttpRequest, HttpResponse
@@ -26,6 +25,8 @@ def dashboard(request: HttpRequest, rest: str = "", backend: str = "default", re
     if not (request.user.is_active and getattr(request.user, "is_staff", False)):
         if request.user.is_authenticated or request.method != "GET" or rest.startswith("api/"):
             raise PermissionDenied
+        from django.contrib.auth.views import redirect_to_login  # which needs that app to be installed
+
         return redirect_to_login(request.get_full_path(), _admins_login())
     home = home_of(backend)
     home.discover()
