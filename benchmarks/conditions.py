@@ -6,6 +6,8 @@ A drain is timed by the store, from the first start to the last end. The worker 
 """
 
 import asyncio
+import compileall
+import os
 import subprocess
 import sys
 import threading
@@ -15,6 +17,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+import stoker
 from benchmarks.drains import Case, Run, medians
 from benchmarks.trial import PAYLOAD
 from stoker import App, Backoff, Keep, current_job
@@ -143,6 +146,7 @@ def idle(run: Run) -> float:
 
 
 def importing(run: Run) -> float:
+    compileall.compile_dir(os.path.dirname(stoker.__file__), quiet=1)  # as an install does
     timing = "import time; began = time.perf_counter(); import stoker; print(time.perf_counter() - began)"
     return 1000 * sorted(float(subprocess.check_output([sys.executable, "-c", timing])) for _ in range(5))[2]
 

@@ -30,6 +30,8 @@ def prepare(extra: str = "") -> None:
         _step("Adding pip", PYTHON, "-m", "ensurepip", advice=advice)
     target = ".[" + extra + "]" if extra else "."
     _step("Installing " + target, PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "--editable", target)
+    # As a plain install does. Where Python may not write bytecode, every process would otherwise compile it anew.
+    _step("Compiling", PYTHON, "-m", "compileall", "-q", "src")
     for done in (stamp, VENV / "installed-core"):
         done.write_text(wanted)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 import threading
 
 import pytest
@@ -165,4 +166,6 @@ def test_a_twin_takes_what_its_sync_method_takes(owner):
     twins = inspect.getmembers(owner, inspect.iscoroutinefunction)
     assert twins
     for name, twin in twins:
-        assert inspect.signature(twin) == inspect.signature(getattr(owner, name.removeprefix("a"))), name
+        # A twin may also take an async iterable.
+        taken = re.sub(r" \| AsyncIterable\[Prepared\[T\]\]", "", str(inspect.signature(twin)))
+        assert taken == str(inspect.signature(getattr(owner, name.removeprefix("a")))), name

@@ -227,6 +227,8 @@ class Desk:
     def is_any_pending(self, next_due: int) -> bool:
         """Whether a job that we could run is with some worker, or waits only for a rate."""
         app, queues = self.app, self.lanes.queues
+        if not app.settings.keeps_jobs:
+            return self.store.may_have_more(self.worker)
         active = self.store.find(Filter(queues, [ACTIVE], list(app.tasks)), Order(), first=1)
         if any(not row.worker.startswith(LEASE_HOLDER) for rows in active for row in rows):
             return True

@@ -259,12 +259,7 @@ class Exchanger:
         # The last active job may make more work as it ends, so one more claim must come back empty.
         if self._seemed_done:
             self._on_done()
-        elif not await in_thread(self._is_any_pending):
+        elif not await in_thread(self.desk.is_any_pending, self._next_due):
             self._seemed_done = True
             await in_thread(self.desk.catch_up)
             self._on_hint()
-
-    def _is_any_pending(self) -> bool:
-        if self._app.settings.keeps_jobs:
-            return self.desk.is_any_pending(self._next_due)
-        return self._app.store.may_have_more(self.desk.worker)
