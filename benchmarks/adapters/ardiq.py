@@ -3,7 +3,7 @@ from typing import Any
 from ardiq import Ardiq
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import PAYLOAD, URL
+from benchmarks.runtime.setting import URL, next_payload
 
 # Its command line logs at level INFO or lower, which the other workers are spared.
 WORKER = ["-c", f"import uvloop; from {__name__} import app; uvloop.run(app.run())"]
@@ -17,11 +17,11 @@ async def task(payload: dict[str, Any]) -> None:
 
 
 async def enqueue() -> None:
-    await task.enqueue(PAYLOAD)
+    await task.enqueue(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
-    await app.enqueue_many(task.prepare(PAYLOAD) for _ in range(count))
+    await app.enqueue_many(task.prepare(next_payload()) for _ in range(count))
 
 
 async def unfinished() -> int:

@@ -3,7 +3,7 @@ from typing import Any
 from blitzq import Queue
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import PAYLOAD, URL
+from benchmarks.runtime.setting import URL, next_payload
 
 WORKER = ["-m", "blitzq", "worker", f"{__name__}:app", "--log-level", "WARNING"]
 WORKER += ["--concurrency", "2000", "--batch-size", "1000"]
@@ -17,11 +17,11 @@ async def task(payload: dict[str, Any]) -> None:
 
 
 async def enqueue() -> None:
-    await task.enqueue(PAYLOAD)
+    await task.enqueue(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
-    await task.enqueue_many([(PAYLOAD,) for _ in range(count)])
+    await task.enqueue_many([(next_payload(),) for _ in range(count)])
 
 
 async def unfinished() -> int:

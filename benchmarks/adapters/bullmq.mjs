@@ -1,7 +1,7 @@
 import { createRequire } from "node:module";
 
 import { started } from "../runtime/probe.mjs";
-import { payload, url } from "../runtime/setting.mjs";
+import { nextPayload, url } from "../runtime/setting.mjs";
 
 // The package lies on NODE_PATH, which `import` ignores.
 const { Queue, Worker } = createRequire(import.meta.url)("bullmq");
@@ -18,11 +18,11 @@ export async function connect() {
 }
 
 export async function enqueue() {
-  await queue.add("task", payload);
+  await queue.add("task", nextPayload());
 }
 
 export async function enqueueMany(count) {
-  await queue.addBulk(Array.from({ length: count }, () => ({ name: "task", data: payload })));
+  await queue.addBulk(Array.from({ length: count }, () => ({ name: "task", data: nextPayload() })));
 }
 
 export const unfinished = () => queue.getJobCountByTypes("waiting", "active");

@@ -4,7 +4,7 @@ from celery import Celery
 from redis import Redis
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import MEASURE, PAYLOAD, URL
+from benchmarks.runtime.setting import MEASURE, URL, next_payload
 
 POOL = ["--pool", "prefork", "--concurrency", "2"] if MEASURE == "drain-isolated" else ["--pool", "solo"]
 WORKER = ["-m", "celery", "--app", f"{__name__}:app", "worker", "--loglevel", "WARNING", *POOL]
@@ -21,12 +21,12 @@ def task(payload: dict[str, Any]) -> None:
 
 
 async def enqueue() -> None:
-    task.delay(PAYLOAD)
+    task.delay(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
     for _ in range(count):
-        task.delay(PAYLOAD)
+        task.delay(next_payload())
 
 
 async def unfinished() -> int:

@@ -4,7 +4,7 @@ import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import PAYLOAD, URL
+from benchmarks.runtime.setting import URL, next_payload
 
 WORKER = ["-m", "dramatiq", __name__, "--processes", "1", "--threads", "8"]
 
@@ -18,12 +18,12 @@ def task(payload: dict[str, Any]) -> None:
 
 
 async def enqueue() -> None:
-    task.send(PAYLOAD)
+    task.send(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
     for _ in range(count):
-        task.send(PAYLOAD)
+        task.send(next_payload())
 
 
 async def unfinished() -> int:

@@ -1,7 +1,7 @@
 import { createRequire } from "node:module";
 
 import { started } from "../runtime/probe.mjs";
-import { payload, url } from "../runtime/setting.mjs";
+import { nextPayload, url } from "../runtime/setting.mjs";
 
 // The package lies on NODE_PATH, which `import` ignores.
 const { Logger, makeWorkerUtils, run } = createRequire(import.meta.url)("graphile-worker");
@@ -29,11 +29,11 @@ export async function connect() {
 }
 
 export async function enqueue() {
-  await utils.addJob("task", payload);
+  await utils.addJob("task", nextPayload());
 }
 
 export async function enqueueMany(count) {
-  await utils.addJobs(Array.from({ length: count }, () => ({ identifier: "task", payload })));
+  await utils.addJobs(Array.from({ length: count }, () => ({ identifier: "task", payload: nextPayload() })));
 }
 
 export async function unfinished() {

@@ -3,7 +3,7 @@ from typing import Any
 from huey import SqliteHuey
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import PAYLOAD, SQLITE_PATH
+from benchmarks.runtime.setting import SQLITE_PATH, next_payload
 
 WORKER = ["-m", "huey.bin.huey_consumer", f"{__name__}.app", "--quiet", "--no-periodic"]
 WORKER += ["--workers", "1", "--delay", "0.001", "--max-delay", "0.001"]
@@ -17,12 +17,12 @@ def task(payload: dict[str, Any]) -> None:
 
 
 async def enqueue() -> None:
-    task(PAYLOAD)
+    task(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
     for _ in range(count):
-        task(PAYLOAD)
+        task(next_payload())
 
 
 async def unfinished() -> int:

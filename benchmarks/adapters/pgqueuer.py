@@ -7,7 +7,7 @@ from pgqueuer.models import Job
 from pgqueuer.queries import Queries
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import PAYLOAD, URL
+from benchmarks.runtime.setting import URL, next_payload
 
 # What `pgq run` does: in 1.6.0 that command crashes while it sets up logging.
 WORKER = ["-c", f"import uvloop; from {__name__} import work; uvloop.run(work())"]
@@ -36,11 +36,11 @@ async def connect() -> None:
 
 
 async def enqueue() -> None:
-    await queries.enqueue("task", json.dumps(PAYLOAD).encode())
+    await queries.enqueue("task", json.dumps(next_payload()).encode())
 
 
 async def enqueue_many(count: int) -> None:
-    await queries.enqueue(["task"] * count, [json.dumps(PAYLOAD).encode() for _ in range(count)], [0] * count)
+    await queries.enqueue(["task"] * count, [json.dumps(next_payload()).encode() for _ in range(count)], [0] * count)
 
 
 async def unfinished() -> int:

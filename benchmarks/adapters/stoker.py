@@ -2,7 +2,7 @@ import asyncio
 from typing import Any
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import MEASURE, PAYLOAD, URL
+from benchmarks.runtime.setting import MEASURE, URL, next_payload
 from stoker import App, Keep
 
 KEEPS_RECORDS = MEASURE != "drain-nothing"
@@ -31,15 +31,15 @@ task = {"drain-def": plain, "drain-isolated": isolated}.get(MEASURE, coroutine)
 
 
 async def enqueue() -> None:
-    task.enqueue(PAYLOAD)
+    task.enqueue(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
-    app.enqueue_many(task.prepare(PAYLOAD) for _ in range(count))
+    app.enqueue_many(task.prepare(next_payload()) for _ in range(count))
 
 
 async def enqueue_concurrently(count: int) -> None:
-    await asyncio.gather(*(task.aenqueue(PAYLOAD) for _ in range(count)))
+    await asyncio.gather(*(task.aenqueue(next_payload()) for _ in range(count)))
 
 
 async def unfinished() -> int:

@@ -3,7 +3,7 @@ from typing import Any
 from taskito import Queue
 
 from benchmarks.runtime.probe import started
-from benchmarks.runtime.setting import PAYLOAD, SQLITE_PATH
+from benchmarks.runtime.setting import SQLITE_PATH, next_payload
 
 WORKER = ["-c", f"from {__name__} import app; app.run_worker()"]
 
@@ -16,11 +16,11 @@ def task(payload: dict[str, Any]) -> None:
 
 
 async def enqueue() -> None:
-    task.delay(PAYLOAD)
+    task.delay(next_payload())
 
 
 async def enqueue_many(count: int) -> None:
-    app.enqueue_many(task.name, [(PAYLOAD,) for _ in range(count)])
+    app.enqueue_many(task.name, [(next_payload(),) for _ in range(count)])
 
 
 async def unfinished() -> int:

@@ -131,8 +131,14 @@ class App:
 
     @cached_property
     def store(self) -> Store:
+        store = store_for(self.settings)
+        if store.max_value is not None and self.max_payload > store.max_value:
+            raise ConfigError(
+                f"App: max_payload is {self.max_payload:,}, and {store.label} holds values of up to "
+                f"{store.max_value:,} bytes. Lower it."
+            )
         # Two threads may get here at once, and must end up with the same database in memory.
-        return self._stores.setdefault(None, self.metrics.timed(store_for(self.settings)))
+        return self._stores.setdefault(None, self.metrics.timed(store))
 
     def reconfigure(self, **settings: Any) -> None:
         """Change the store's settings, and connect afresh on next use."""

@@ -97,5 +97,7 @@ async def eventually(condition):
 
 
 def leftovers(app):
-    """The records that jobs have left behind. Those of tasks and live workers are not."""
-    return {key: value for key, value in app.store.scan("").items() if not key.startswith(("task:", "worker:"))}
+    """The records that jobs have left behind. Those of tasks, live workers and the charts are not."""
+    return {
+        key: value for key, value in app.store.scan("").items() if not key.startswith(("task:", "worker:", "history:"))
+    }

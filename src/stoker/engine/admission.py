@@ -15,7 +15,19 @@ from stoker.engine.draft import Draft
 from stoker.engine.formats import Notes, read_notes
 from stoker.errors import DependencyFailed, KeyTaken, NotFound, StokerError
 from stoker.stores.contract import Store
-from stoker.stores.rows import CANCELLED, DELAYED, FAILED, INTAKE_LANE, WAITING, Filter, Move, Order, Position, Row
+from stoker.stores.rows import (
+    CANCELLED,
+    DELAYED,
+    FAILED,
+    INTAKE_LANE,
+    LAST_SEQ,
+    WAITING,
+    Filter,
+    Move,
+    Order,
+    Position,
+    Row,
+)
 
 INTAKE_BATCH = 1_000
 
@@ -106,4 +118,4 @@ def intake(store: Store, queues: Sequence[str]) -> list[Row]:
             return oldest
         # The index goes by priority first, so older jobs may stand under a lower one.
         priority, seq, job_id = order.position(rows[-1])
-        after = (priority, 2**48 - 1 if rows[0].priority == rows[-1].priority else seq, job_id)
+        after = (priority, LAST_SEQ if rows[0].priority == rows[-1].priority else seq, job_id)

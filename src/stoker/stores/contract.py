@@ -93,6 +93,8 @@ class Watch(ABC):
 
 
 class Store(ABC):
+    max_value: int | None = None  # the most bytes in one job's arguments or result
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.label = hide_password(settings.url)

@@ -26,6 +26,7 @@ MAIN_LANE: Final = ""
 MESSAGE_LANE: Final = "message"
 INTAKE_LANE: Final = "intake"  # jobs that a worker has yet to admit; never claimed
 WORKER_RECORDS: Final = "worker:"
+LAST_SEQ: Final = 2**48 - 1  # in a position, it stands after every row of that priority
 
 
 class Row(Struct, array_like=True, gc=False):

@@ -25,7 +25,7 @@ from typing import Any
 from bson import Timestamp
 
 from stoker.errors import TooLarge
-from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Move, Row
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, LAST_SEQ, WAITING, Move, Row
 
 Document = dict[str, Any]
 
@@ -51,7 +51,6 @@ INDEXES: dict[str, list[Document]] = {
 # that takes no round trip and makes no two transactions conflict.
 _NEXT_SEQ = Timestamp(0, 0)
 # What the engine asks for to skip the rest of a priority. Real timestamps are all far above it.
-_AFTER_EVERY_SEQ = 2**48 - 1
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -157,7 +156,7 @@ def has_token(token: int) -> Document:
 
 
 def stored_seq(seq: int) -> Timestamp:
-    seq = 2**64 - 1 if seq == _AFTER_EVERY_SEQ else min(max(seq, 0), 2**64 - 1)
+    seq = 2**64 - 1 if seq == LAST_SEQ else min(max(seq, 0), 2**64 - 1)
     return Timestamp(seq >> 32, seq & 0xFFFFFFFF)
 
 

@@ -7,7 +7,6 @@ import math
 import re
 import time
 from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import Future
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -18,9 +17,9 @@ from psycopg.adapt import Transformer
 from stoker.stores.pool import Transient
 from stoker.stores.rows import Write
 from stoker.stores.sql import tables
+from stoker.stores.sql.connecting import connect_within
 from stoker.stores.sql.postgres import arrays, statements
 from stoker.stores.sql.store import BaseSession
-from stoker.threads import on_thread
 
 T = TypeVar("T")
 
@@ -56,18 +55,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 def _connect(url: str, options: Mapping[str, Any], timeout: float) -> _Connection:
     settings: dict[str, Any] = {"fallback_application_name": "stoker", "connect_timeout": math.ceil(timeout)}
     settings |= {**options, "autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
-    # On a thread, because libpq's own limit is two seconds at the least, and per address.
-    connecting = on_thread("connect", lambda: _Connection.connect(url, **settings))
-    try:
-        return connecting.result(timeout)
-    except TimeoutError:
-        connecting.add_done_callback(_close_latecomer)
-        raise Transient("the server is silent") from None
-
-
-def _close_latecomer(connecting: Future[_Connection]) -> None:
-    if connecting.exception() is None:
-        connecting.result().close()
+    return connect_within(timeout, lambda: _Connection.connect(url, **settings))
 
 
 class PostgresSession(BaseSession):
