@@ -89,7 +89,7 @@ def launch(app: App, config: WorkerConfig, address: str | None, cells: int) -> C
 
 
 def _nameless_file() -> IO[bytes]:
-    if sys.platform == "linux":  # needs no writable folder
+    if hasattr(os, "memfd_create"):  # needs no writable folder; conda's Pythons lack it even on Linux
         return open(os.memfd_create("stoker"), "r+b")
     return tempfile.TemporaryFile()
 
