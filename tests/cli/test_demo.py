@@ -1,6 +1,8 @@
 import os
+import re
 import signal
 
+import httpx
 import pytest
 
 from tests.cli.shell import is_gone
@@ -42,4 +44,26 @@ def test_ctrl_c_cleans_up(shell, temporary):
 
     assert (demo.wait(), demo.stderr) == (130, "")
     assert all(map(is_gone, family))
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
+def test_serve_opens_on_a_lively_shop(shell, temporary):
+    demo = shell.start("demo", "--serve", "--port", "0")
+    url = wait_for(lambda: re.search(r"Ready: (\S+) ", demo.stdout), 60)[1]
+    with httpx.Client(base_url=url, timeout=30) as http:
+        for path, words in {
+            "/jobs?q=1021&status=failed": "there is no mailbox",
+            "/jobs?q=1061": "place_order</a>",  # a new order
+            "/jobs?q=merge_sales": "merge_sales</a>",
+            "/schedules": "supplier-prices",
+            "/": "3/s",
+        }.items():
+            wait_for(lambda path=path, words=words: words in http.get(path).text, 60, words)
+    family = demo.descendants()
+
+    os.killpg(demo.process.pid, signal.SIGINT)
+
+    assert (demo.wait(), demo.stderr) == (0, "")
+    wait_for(lambda: all(map(is_gone, family)))
     assert list(temporary.iterdir()) == []

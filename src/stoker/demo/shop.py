@@ -134,6 +134,13 @@ def report_on_sales() -> str:
     return sales_report(todays_orders(20)).id
 
 
+@stock.task
+def pack_parcel(order_id: int) -> None:
+    for done in range(1, 11):
+        time.sleep(0.3)
+        current_job().report_progress(10 * done)
+
+
 @stock.task(attempts=3, backoff=Backoff.fixed(2))
 def fetch_prices(supplier: str, api_token: str) -> int:
     time.sleep(1.5)

@@ -53,7 +53,13 @@ def _open_the_shop() -> None:
     supplier = {"supplier": "Bean Brothers", "api_token": "not-a-real-token"}
     app.schedules.create(prices, shop.fetch_prices, every=20, arguments=supplier, run_on_start=True)
     app.queue("courier").set_limits(rate="3/s")  # so that a rush leaves a backlog to look at
-    app.enqueue_many(shop.place_order.prepare(order) for order in shop.todays_orders())
+    _place(shop.todays_orders()[:30])
+
+
+def _place(orders: list[shop.Order]) -> None:
+    placing = [shop.place_order.prepare(order) for order in orders]
+    packing = [shop.pack_parcel.using(after=job).prepare(order.id) for job, order in zip(placing, orders, strict=True)]
+    shop.app.enqueue_many(packing)
 
 
 def _keep_ordering(closing: threading.Event) -> None:
@@ -65,7 +71,7 @@ def _keep_ordering(closing: threading.Event) -> None:
         orders = dice.choices(usual, k=_RUSH if turn % _RUSH_EVERY == 0 else 1)
         fresh = [replace(order, id=next(numbers), placed_at=datetime.now(UTC)) for order in orders]
         with suppress(StoreUnavailable):  # the dashboard tells of that
-            shop.app.enqueue_many(shop.place_order.prepare(order) for order in fresh)
+            _place(fresh)
 
 
 def _make_up_a_past() -> None:
@@ -76,7 +82,8 @@ def _make_up_a_past() -> None:
         orders, second = round(130 * tide * dice.uniform(0.9, 1.1)), now - 60 * ago
         is_mail_down = 19 <= ago <= 23
         for queue in shop.app.declared_queues:
-            counts[second, queue, "completed"] = orders // (4 if is_mail_down and queue == "mail" else 1)
+            jobs = orders * (2 if queue == "stock" else 1)
+            counts[second, queue, "completed"] = jobs // (4 if is_mail_down and queue == "mail" else 1)
         counts[second, "mail", "retrying"] = round(orders * dice.uniform(0.15, 0.3) * (3 if is_mail_down else 1))
         counts[second, "mail", "failed"] = dice.randint(0, 4) * (6 if is_mail_down else 1)
     store.change([Step(writes=[Write(key, None) for key in store.scan(history.HISTORY)])])

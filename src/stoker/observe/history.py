@@ -123,8 +123,8 @@ class History:
             return
         minute = HOUR.start_of(self._app.store.clock.estimate() // SECOND)
         with self._lock:
-            for queue in set(completed):
-                self._unsaved[minute, queue, "completed"] += completed.count(queue)
+            for queue, count in Counter(completed).items():
+                self._unsaved[minute, queue, "completed"] += count
             for queue, event in troubled:
                 self._unsaved[minute, queue, event] += 1
             if not self._has_saver:

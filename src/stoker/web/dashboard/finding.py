@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from stoker.codec import UNREADABLE
 from stoker.engine.formats import is_id
@@ -19,13 +19,15 @@ from stoker.errors import InvalidArguments
 from stoker.masking import masked
 from stoker.search import Search, search_for
 from stoker.stores.contract import Store
-from stoker.stores.rows import Order, Row
+from stoker.stores.rows import FAILED, Order, Row
 from stoker.threads import on_thread
 from stoker.web.dashboard.census import last_error_type
 
 PAGE = 50
 _LONGEST_TEXT = 500
 _LONGEST_HUNT = 30.0
+_LOOK_AT_FAILED_AFTER, _LONGEST_LOOK_AT_FAILED = 0.1, 3.0
+_NEWEST_FIRST = Order(descending=True)
 _FORSAKEN_AFTER = 5.0
 _MOST_HUNTS = 16
 _UNESCAPED = re.compile(r"[ !#-\[\]-~]+")  # ASCII that JSON writes as it is
@@ -113,16 +115,35 @@ class Hunt:
         return time.monotonic() - self.watched_at > _FORSAKEN_AFTER
 
     def _run(self, store: Store, search: Search, before: str) -> None:
-        deadline = time.monotonic() + _LONGEST_HUNT
-        for rows in store.find(search.where, Order(descending=True), (before,) if before else None, first=PAGE + 1):
-            found = self.rows + search.narrow(rows)
-            self.rows, self.looked_at = found[:PAGE], self.looked_at + len(rows)
+        began = time.monotonic()
+        found: list[Row] = []
+        failed: list[Row] | None = None if search.tests and search.where.statuses is None else []
+        for rows in store.find(search.where, _NEWEST_FIRST, (before,) if before else None, first=PAGE + 1):
+            found += search.narrow(rows)
+            self.looked_at += len(rows)
             if len(found) > PAGE:
-                self.resume_at = self.rows[-1].id
-                return
-            if rows and (self.is_forsaken or time.monotonic() > deadline):
+                self.resume_at = found[PAGE - 1].id
+                break
+            if not rows:
+                continue
+            if failed is None and time.monotonic() - began > _LOOK_AT_FAILED_AFTER:
+                self.rows, failed = list(found), _older_failures(store, search, rows[-1].id)
+            self.rows = found + [row for row in failed or () if row.id < rows[-1].id]
+            if self.is_forsaken or time.monotonic() - began > _LONGEST_HUNT:
                 self.resume_at = rows[-1].id
                 return
+        self.rows = found[:PAGE]
+
+
+def _older_failures(store: Store, search: Search, below: str) -> list[Row]:
+    """They are few, and what is most often looked for, so a long search shows them ahead of their turn."""
+    found: list[Row] = []
+    deadline = time.monotonic() + _LONGEST_LOOK_AT_FAILED
+    for rows in store.find(replace(search.where, statuses=[FAILED]), _NEWEST_FIRST, (below,), first=250):
+        found += search.narrow(rows)
+        if len(found) >= PAGE or time.monotonic() > deadline:
+            break
+    return found[:PAGE]
 
 
 class Hunts:

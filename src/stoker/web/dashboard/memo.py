@@ -54,7 +54,7 @@ class Memo:
         """The latest reading, or None while the first is under way. Raises what the latest raised."""
         now = time.monotonic()
         with self._lock:
-            entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
+            entry = self._entries[key] = self._entries.pop(key, _Entry())  # to the end, as the last used
             if len(self._entries) > _MOST_KEPT:
                 del self._entries[next(iter(self._entries))]
             if now - entry.ended > _TOO_OLD:

@@ -19,7 +19,7 @@ from stoker.web.dashboard.cookies import Cookies
 from stoker.web.dashboard.finding import Hunts
 from stoker.web.dashboard.memo import Memo
 from stoker.web.dashboard.routes import ACTIONS, PAGES, SIGN_IN, SIGN_OUT, STATIC
-from stoker.web.dashboard.visit import Visit, pairs_in
+from stoker.web.dashboard.visit import Visit, pairs_in, templates
 from stoker.web.replies import Refusal
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Dashboard:
     def __init__(self, app: App, access: Access) -> None:
         self._app, self._access = app, access
         self._memo, self._hunts = Memo(), Hunts()
+        for name in ("base", "parts", "queue_parts", "overview"):  # compiled now, so that the first visit is quick
+            templates().get_template(f"{name}.html")
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         request, root = Request(scope, receive), quote(scope.get("root_path", "").rstrip("/"))

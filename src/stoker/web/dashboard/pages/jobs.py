@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from concurrent.futures import wait
+from contextlib import suppress
 
 from msgspec.structs import replace
 from starlette.responses import Response
 
 from stoker.engine.formats import is_id
+from stoker.errors import StoreUnavailable
 from stoker.job import STATUSES
 from stoker.web.dashboard import bulk
 from stoker.web.dashboard.finding import Criteria
@@ -27,7 +29,9 @@ def listing(visit: Visit) -> Response:
         return visit.redirect("/job", id=job_id)
     hunt, is_over = visit.hunts.watch(app.store, criteria, visit.query.get("before", ""), visit.patience)
     visit.is_partial |= not is_over
-    census = visit.census()
+    census = None
+    with suppress(StoreUnavailable):  # counting may time out in a store that can still be searched
+        census = visit.census()
     queues = sorted({*app.declared_queues, *(census.counts if census else ())})[:_MOST_CHOICES]
     jobs = [ShownJob(app, row) for row in hunt.rows]
     return visit.page(
