@@ -88,7 +88,10 @@ def command(
 def _try_store(app: App) -> None:
     """A wrong setting stops us here. An outage does not, as it may end by itself."""
     try:
-        app.workers()
+        if app.settings.keeps_records:
+            app.workers()
+        else:
+            app.store.ping()
     except StoreUnavailable as error:
         app.logger.warning(f"Starting without the store: {error}")
 
