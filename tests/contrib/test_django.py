@@ -109,7 +109,7 @@ def test_under_djangos_test_runner(site, kind, request):
 def test_the_dashboard(site, request):
     use(site, "sqlite", request)
     site.settings["has_users"] = site.settings["database"]["ATOMIC_REQUESTS"] = True
-    assert "Ran 5 tests" in site.manage("test", "shop.dashboard_cases")
+    assert "Ran 6 tests" in site.manage("test", "shop.dashboard_cases")
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
@@ -160,6 +160,28 @@ def test_on_sqlite_a_transaction_waits_for_a_busy_worker(site):
         site.settings["database"]["OPTIONS"] = {"timeout": 60}
         site.evaluate("0", reads_then_writes)
         wait_for(lambda: site.evaluate("Note.objects.count()") == 150, 60)
+
+
+def test_a_transaction_on_another_database_is_waited_for(site):
+    site.settings["more_databases"] = {"other": {"ENGINE": SQLITE, "NAME": str(site.folder / "other.db")}}
+    steps = (
+        "for text in ('undone', 'kept'):\n"
+        "    with transaction.atomic('other'):\n"
+        "        note.enqueue(text); transaction.set_rollback(text == 'undone', 'other')\n"
+        "from stoker.contrib.django import get_app"
+    )
+    assert site.evaluate("[job.arguments for job in get_app().jobs.query()]", steps) == [{"text": "kept"}]
+
+
+def test_the_address_serves_the_command_line_and_the_fixture(site):
+    address, (job_id,) = "stoker.contrib.django.project:app", site.enqueue("[echo.enqueue()]")
+    (site.folder / "test_it.py").write_text(
+        "def test_it(stoker_app):\n"
+        "    from shop.tasks import echo\n"
+        "    assert [echo.enqueue().id] == [job.id for job in stoker_app.jobs.query()]\n"
+    )
+    site.python("-m", "pytest", "-o", f"stoker_app={address}")
+    assert re.findall(r"\b[0-9a-f]{26}\b", site.python("-m", "stoker", "jobs", address, "--json")) == [job_id]
 
 
 def test_reload(site):

@@ -23,7 +23,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
 ]
-DATABASES = {"default": _given["database"]}
+DATABASES = {"default": _given["database"], **_given.get("more_databases", {})}
 TASKS = {
     "default": {
         "BACKEND": "stoker.contrib.django.StokerBackend",

@@ -12,7 +12,7 @@ from stoker.contrib.django.homes import home_of
 if not apps.ready:
     django.setup()
 
-# A worker shows everything from INFO up, which from Django would be two lines for each job.
+# A worker logs each job itself, and Django would add two lines.
 if (_logger := logging.getLogger("django.tasks")).level == logging.NOTSET:
     _logger.setLevel(logging.WARNING)
 

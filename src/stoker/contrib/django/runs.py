@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.db import connections
-from django.tasks import TaskContext, TaskResult
-from django.tasks.signals import task_finished, task_started
+from django.dispatch import Signal
+from django.tasks import TaskContext
+from django.tasks.signals import log_task_finished, log_task_started, task_finished, task_started
 
 from stoker.contrib.django.declared import Declared, plain
 from stoker.errors import Fatal
 from stoker.running import current_run
+from stoker.stores.rows import COMPLETED, Row
 
-if TYPE_CHECKING:
-    from stoker.stores.rows import Row
+_logger = logging.getLogger("django.tasks")
 
 # The async ORM works on one thread per context. Each running coroutine has a context to itself, so that none waits
 # for another's query or shares its connection. They are used again, so that CONN_MAX_AGE holds for them too.
@@ -27,35 +29,40 @@ def runner_for(sender: type, declared: Declared) -> Callable[..., Any]:
     """What Stoker calls. It takes the arguments from the job, in the form in which they were passed."""
     function, takes_context = declared.task.func, declared.task.takes_context
 
-    def call(result: TaskResult[..., Any]) -> Any:
-        if takes_context:
-            return function(TaskContext(task_result=result), *result.args, **result.kwargs)
-        return function(*result.args, **result.kwargs)
+    def begin(row: Row) -> tuple[list[Any], dict[str, Any]]:
+        is_heard = _is_heard(task_started, log_task_started, logging.INFO)
+        if not (takes_context or is_heard):
+            return declared.arguments_of(row)
+        result = declared.result_of(row)
+        if is_heard:
+            task_started.send(sender, task_result=result)
+        return [TaskContext(task_result=result), *result.args] if takes_context else result.args, result.kwargs
 
     def run(*_: object, **__: object) -> Any:
-        result = declared.result_of(current_run.get().row)
         borrowed = _tidy_before()
         try:
-            task_started.send(sender, task_result=result)
-            return _storable(call(result))
+            args, kwargs = begin(current_run.get().row)
+            return _storable(function(*args, **kwargs))
         finally:
             _tidy_after(borrowed)
 
     async def arun(*_: object, **__: object) -> Any:
-        result = declared.result_of(current_run.get().row)
-        context = _take_context()
+        row, context = current_run.get().row, _take_context()
         token = SyncToAsync.thread_sensitive_context.set(context)
         borrowed: list[object] = []
 
-        def begin() -> None:
+        def tidy_and_begin() -> tuple[list[Any], dict[str, Any]]:
             borrowed.extend(_tidy_before())
-            task_started.send(sender, task_result=result)
+            return begin(row)
 
         try:
-            await sync_to_async(begin)()
-            return _storable(await call(result))
+            # A trip to the thread costs more than all the rest of a short run.
+            needs_thread = _has_thread(context) or _is_heard(task_started, log_task_started, logging.INFO)
+            args, kwargs = await sync_to_async(tidy_and_begin)() if needs_thread else begin(row)
+            return _storable(await function(*args, **kwargs))
         finally:
-            await sync_to_async(_tidy_after)(borrowed)
+            if _has_thread(context):
+                await sync_to_async(_tidy_after)(borrowed)
             SyncToAsync.thread_sensitive_context.reset(token)
             _idle_contexts.append(context)
 
@@ -63,11 +70,22 @@ def runner_for(sender: type, declared: Declared) -> Callable[..., Any]:
 
 
 def announce_end(sender: type, declared: Declared, row: Row) -> None:
-    borrowed = _tidy_before()
-    try:
-        task_finished.send(sender, task_result=declared.result_of(row))
-    finally:
-        _tidy_after(borrowed)
+    if _is_heard(task_finished, log_task_finished, logging.INFO if row.status == COMPLETED else logging.ERROR):
+        borrowed = _tidy_before()
+        try:
+            task_finished.send(sender, task_result=declared.result_of(row))
+        finally:
+            _tidy_after(borrowed)
+
+
+def _is_heard(signal: Signal, djangos_own: object, level: int) -> bool:
+    """Django's own receiver is always connected, and only logs."""
+    receivers = signal.receivers
+    return len(receivers) != 1 or receivers[0][0][0] != id(djangos_own) or _logger.isEnabledFor(level)
+
+
+def _has_thread(context: ThreadSensitiveContext) -> bool:
+    return context in SyncToAsync.context_to_thread_executor
 
 
 def _take_context() -> ThreadSensitiveContext:

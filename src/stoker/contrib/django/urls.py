@@ -59,7 +59,6 @@ def _scope_of(request: HttpRequest, rest: str) -> dict[str, Any]:
     headers = {name.lower(): value for name, value in request.headers.items() if value} | {"host": request.get_host()}
     # Only the path as it was sent tells a "/" in a name from one between segments.
     sent = (meta.get("RAW_URI") or meta.get("REQUEST_URI") or "").partition("?")[0].encode("latin-1", "replace")
-    query = meta.get("QUERY_STRING", "").encode("latin-1", "replace")
     of_asgi = getattr(request, "scope", {})
     return {
         "type": "http",
@@ -70,7 +69,7 @@ def _scope_of(request: HttpRequest, rest: str) -> dict[str, Any]:
         "path": request.path,
         "raw_path": of_asgi.get("raw_path", sent),
         "root_path": request.path.removesuffix(rest).rstrip("/"),
-        "query_string": of_asgi.get("query_string", query),
+        "query_string": meta.get("QUERY_STRING", "").encode("utf-8" if of_asgi else "latin-1"),
         "headers": [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers.items()],
         "client": (meta.get("REMOTE_ADDR", ""), 0),
     }

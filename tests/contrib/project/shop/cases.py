@@ -61,7 +61,7 @@ class Transactions(TransactionTestCase):
                 cursor.execute("SELECT count(*) FROM stoker_jobs")
                 assert cursor.fetchone()[0] == 1
         else:
-            assert EARLY.url == settings.TASKS["default"]["OPTIONS"].get("url", "memory://")
+            assert EARLY.settings.url == settings.TASKS["default"]["OPTIONS"].get("url", "memory://")
 
     def test_a_job_is_seen_only_after_the_commit(self):
         with transaction.atomic():

@@ -1,12 +1,15 @@
 """Django's test clients go through its WSGI and ASGI handlers."""
 
+import html
+import re
+from urllib.parse import urlencode
+
 from django.contrib.auth.models import User
 from django.test import Client, TransactionTestCase
 from django.urls import reverse
 
 from shop import tasks
 from stoker.contrib.django import get_app
-
 
 JSON = {"content_type": "application/json"}
 
@@ -50,13 +53,28 @@ class Dashboard(TransactionTestCase):
 
     def test_the_first_page(self):
         self.client.force_login(self.staff)
-        page = self.client.get(reverse("stoker:dashboard"), follow=True)
-        assert page.status_code == 200
-        assert "/ops/jobs" in page.text
+        page = self.client.get(reverse("stoker:dashboard"))
+        assert (page.status_code, page["content-type"]) == (200, "text/html; charset=utf-8")
+        links = set(re.findall(r'(?:href|src)="(/[^"]*)"', page.text))
+        assert len(links) > 4
+        for link in links:
+            assert link.startswith("/ops/jobs/")
+            assert self.client.get(html.unescape(link)).status_code == 200, link
+
+    def test_a_form(self):
+        self.client.force_login(self.staff)
+        page = self.client.get("/ops/jobs/queues").text
+        forms = re.findall(r'(?s)<form[^>]* action="([^"]*)"(.*?)</form>', page)
+        action, form = next(each for each in forms if 'value="pause"' in each[1])
+        fields = urlencode(re.findall(r'name="([^"]*)" value="([^"]*)"', form))
+        sent = self.client.post(html.unescape(action), fields, content_type="application/x-www-form-urlencoded")
+        assert sent.status_code == 303
+        assert [queue.is_paused() for queue in get_app().queues()] == [True, False]
 
     async def test_under_asgi(self):
         assert (await self.async_client.get("/ops/jobs/api/queues")).status_code == 403
         await self.async_client.aforce_login(self.staff)
+        assert "<html" in (await self.async_client.get("/ops/jobs/")).text
         result = await tasks.echo.aenqueue()
         assert result.id in (await self.async_client.get("/ops/jobs/api/jobs?filter[status]=waiting")).text
         assert (await self.async_client.post(f"/ops/jobs/api/jobs/{result.id}/cancel", **JSON)).status_code == 200
