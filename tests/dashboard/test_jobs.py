@@ -2,7 +2,7 @@ import pytest
 
 from stoker.engine.formats import read_notes
 from stoker.testing import drain
-from stoker.web.dashboard import census, finding
+from stoker.web.dashboard import census, finding, memo
 from tests.dashboard.tools import Visitor, let_in, new_shop
 
 
@@ -102,6 +102,15 @@ def test_failures_are_grouped_within_a_bound(shop, visitor, monkeypatch):
     visitor.sees("among the latest 2 failures", "/failures")
 
 
+def test_failures_that_are_slow_to_group_do_not_linger_after_a_retry(shop, visitor, monkeypatch):
+    monkeypatch.setattr(memo, "_WORTH_WAITING_FOR", 0)
+    monkeypatch.setattr(memo, "_REST", 10_000)
+    ship(shop, 1, broken=True)
+    drain(shop)
+    visitor.press(visitor.press(visitor.open("/failures"), "Retry…"), "Retry 1 job")
+    assert "Nothing has failed" in visitor.open("/failures").text
+
+
 def test_a_flow_links_both_ways_before_and_after_it_has_run(shop, visitor):
     parents = [ship(shop, 1), ship(shop, 2)]
     last = shop.enqueue("shop.echo", {"value": {}}, after=parents)
@@ -113,6 +122,15 @@ def test_a_flow_links_both_ways_before_and_after_it_has_run(shop, visitor):
         drain(shop)
     parents[0].delete()
     assert "No longer stored" in visitor.open("/job", id=last.id).text
+
+
+def test_large_arguments_are_cut_short(shop, visitor):
+    users = [{"name": f"user{n}", "token": f"hunter-{n}"} for n in range(5000)]
+    job = shop.enqueue("shop.echo", {"value": {"users": users}})
+    page = visitor.open("/job", id=job.id)
+    assert all(words in page.text for words in ("user600", "and 4,334 more"))
+    assert "hunter" not in page.html
+    assert "kB of arguments" in visitor.open("/jobs", q="user4999").text
 
 
 def test_a_held_message_shows_without_its_commit_key(shop, visitor):

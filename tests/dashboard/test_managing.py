@@ -99,11 +99,11 @@ def test_a_slow_reading_is_shared_and_never_waited_for():
         readings.append(release.wait(20))
         return len(readings)
 
-    assert [memo.get("count", read, 0.03) for _ in range(3)] == [None] * 3
+    assert [memo.get("count", read, 0.03) for _ in range(3)] == [(None, True)] * 3
     release.set()
-    assert wait_for(lambda: memo.get("count", read, 0)) == 1
+    assert wait_for(lambda: memo.get("count", read, 0)[0]) == 1
     memo.expire()
-    wait_for(lambda: memo.get("count", read, 0) > 1)
+    wait_for(lambda: memo.get("count", read, 0)[0] > 1)
 
 
 def test_pubsub_explains_what_it_cannot_show(monkeypatch):

@@ -50,8 +50,8 @@ class Memo:
         """Someone has changed something, and will want to see it."""
         self._changed_at = time.monotonic()
 
-    def get(self, key: Hashable, read: Callable[[], T], patience: float) -> T | None:
-        """The latest reading, or None while the first is under way. Raises what the latest raised."""
+    def get(self, key: Hashable, read: Callable[[], T], patience: float) -> tuple[T | None, bool]:
+        """The latest reading, if any, and whether a newer one is under way. Raises what the latest raised."""
         now = time.monotonic()
         with self._lock:
             entry = self._entries[key] = self._entries.pop(key, _Entry())  # to the end, as the last used
@@ -64,7 +64,7 @@ class Memo:
                 entry.renewal = on_thread("dashboard", lambda: entry.renew(read))
         if entry.renewal and (entry.value is None or entry.took < _WORTH_WAITING_FOR):
             wait([entry.renewal], patience)
+        is_renewing = entry.renewal is not None and not entry.renewal.done()
         if error := entry.error:
             raise error.with_traceback(None)
-        value: T | None = entry.value
-        return value
+        return entry.value, is_renewing

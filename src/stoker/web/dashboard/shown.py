@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from stoker.app import App
 
 _LONGEST_TEXT = 100_000
+_MOST_VALUES = 2_000
 _LONGEST_PREVIEW = 140
 _QUICK_TO_MASK = 8_000  # bytes, for each job of a list
 
@@ -31,10 +33,22 @@ def _without_secrets(value: Any, arguments: bytes) -> Any:
     return scrubbed(value, arguments) if isinstance(value, str) else value
 
 
-def readable(raw: bytes, arguments: bytes) -> Any:
+def _beginning(value: Any, room: Iterator[int]) -> Any:
+    """Masking costs every value times every secret, so a page shows only as many values as there is room for."""
+    if not isinstance(value, dict | list):
+        return value
+    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+    kept = {name: _beginning(item, room) for (name, item), _ in zip(pairs, room, strict=False)}
+    if more := len(value) - len(kept):
+        kept["…"] = f"and {more:,} more"
+    return kept if isinstance(value, dict) else list(kept.values())
+
+
+def readable(raw: bytes, arguments: bytes, *, whole: bool = False) -> Any:
     """Stored JSON as plain values, also without any copy of the secrets among these arguments."""
     try:
-        return _without_secrets(masked(msgspec.json.decode(raw)), arguments)
+        value = msgspec.json.decode(raw)
+        return _without_secrets(masked(value if whole else _beginning(value, iter(range(_MOST_VALUES)))), arguments)
     except UNREADABLE:
         text = raw.decode(errors="backslashreplace")
         return "This is not JSON, and seems to hold a secret." if is_secret(text) else scrubbed(text, arguments)

@@ -81,17 +81,18 @@ class Visit:
     def patience(self) -> float:
         return max(self.began + _PATIENCE - time.monotonic(), 0)
 
-    def recall(self, key: Hashable, read: Callable[[Store], T]) -> T | None:
+    def recall(self, key: Hashable, read: Callable[[Store], T], *, newest: bool = False) -> T | None:
+        """With `newest`, an old reading only stands in until the page comes again."""
         store = self.app.store
-        value = self.memo.get((store, key), lambda: read(store), self.patience)
-        self.is_partial |= value is None
+        value, is_renewing = self.memo.get((store, key), lambda: read(store), self.patience)
+        self.is_partial |= value is None or (newest and is_renewing)
         return value
 
     def census(self) -> Census | None:
         return self.recall("census", take_census) if self.app.settings.keeps_jobs else None
 
-    def failures(self) -> Failures | None:
-        return self.recall("failures", group_failures)
+    def failures(self, *, newest: bool = False) -> Failures | None:
+        return self.recall("failures", group_failures, newest=newest)
 
     # Answers.
 

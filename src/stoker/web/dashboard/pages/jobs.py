@@ -49,20 +49,22 @@ def listing(visit: Visit) -> Response:
 
 
 def failures(visit: Visit) -> Response:
-    found = visit.failures()
+    found = visit.failures(newest=True)  # the page does not update later
     groups = [(group, ShownJob(visit.app, group.latest)) for group in found.groups[:_MOST_GROUPS]] if found else []
     return visit.page("failures", failures=found, groups=groups)
 
 
 def count(visit: Visit) -> Response:
     asked, work = bulk.begin(visit.app, choice(visit, bulk.ACTIONS), Criteria.of(visit.form))
-    wait([work], visit.patience)
+    wait([work], visit.patience / 2)  # half, as a second request follows
     return visit.redirect("/bulk", key=asked.key)
 
 
 def confirmation(visit: Visit) -> Response:
     asked = bulk.load(visit.app, visit.query.get("key", ""))
     visit.is_partial = asked.stage in ("counting", "running")
+    if asked.changed:  # here too, as another process may be doing the work
+        visit.memo.expire()
     return visit.page("bulk", bulk=asked)
 
 
@@ -70,5 +72,5 @@ def confirm(visit: Visit) -> Response:
     key = visit.form.get("key", "")
     if work := bulk.confirm(visit.app, key):
         work.add_done_callback(lambda _: visit.memo.expire())
-        wait([work], visit.patience)
+        wait([work], visit.patience / 2)  # half, as a second request follows
     return visit.redirect("/bulk", key=key)

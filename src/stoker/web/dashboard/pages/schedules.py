@@ -41,7 +41,7 @@ def detail(visit: Visit) -> Response:
     raw, error = _raw_arguments(schedule), schedule.last_error
     ids = [job.id for job in schedule.runs(_RUNS)] if app.settings.keeps_jobs else []
     rows = app.store.get(ids) if ids else {}
-    arguments = indented(readable(raw, raw))
+    arguments = indented(readable(raw, raw, whole=True))
     fields = {
         "timing": schedule.cron or f"{schedule.every or 0:f}".rstrip("0").rstrip("."),
         "timezone": schedule.timezone,
@@ -92,7 +92,7 @@ def edit(visit: Visit) -> Response:
         typed = msgspec.json.decode(form.get("arguments", "").strip() or "{}", type=dict[str, Any])
     except UNREADABLE as error:
         raise InvalidArguments(f"The arguments should be a JSON object: {error}.") from None
-    if typed != (shown := readable(raw, raw)):
+    if typed != (shown := readable(raw, raw, whole=True)):
         changes["arguments"] = _unmasked(typed, shown, msgspec.json.decode(raw))
     try:
         schedule.update(**changes)
