@@ -50,7 +50,7 @@ def test_a_wheel_runs_the_demo_and_names_missing_extras(project, tmp_path):
     stoker = install(wheel, tmp_path)
     shutil.rmtree(project)
 
-    assert "241 completed" in run(stoker, "demo", cwd=tmp_path).stdout
+    assert "313 completed" in run(stoker, "demo", cwd=tmp_path).stdout
     for url, extra in (("redis://:s3cret@127.0.0.1/0", "redis"), ("postgresql://me:s3cret@127.0.0.1/db", "postgres")):
         (line,) = run(stoker, "stats", "--url", url, cwd=tmp_path, status=1).stderr.splitlines()
         assert line.startswith("ConfigError: ")
@@ -65,7 +65,7 @@ def test_an_install_from_a_git_url_runs_the_demo(project, tmp_path):
         run("git", *step, cwd=project)
     stoker = install(f"git+{project.as_uri()}", tmp_path)
 
-    assert "241 completed" in run(stoker, "demo", cwd=tmp_path).stdout
+    assert "313 completed" in run(stoker, "demo", cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize(

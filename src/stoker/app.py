@@ -301,7 +301,7 @@ class App:
         envelope.is_foreign, envelope.lane = True, MAIN_LANE
         notes = Notes(has_parents=bool(envelope.after))
         if rule := envelope.policy.unique:
-            notes.unique = uniques.record_for(name, unique_key(rule, plain_json_values(payload)))
+            notes.unique = uniques.record_for(name, unique_key(rule, plain_json_values(payload), {}))
         return Prepared(envelope, payload, notes.encode())
 
     def enqueue(self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[JobOptions]) -> Job[Any]:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from stoker.codec import plain_json_values
-from stoker.engine import admission, uniques
-from stoker.engine.admission import Admission
+from stoker.engine import admission, flows, uniques
 from stoker.engine.catalogue import Published
 from stoker.engine.draft import Draft, transact
 from stoker.engine.formats import read_notes, read_options
-from stoker.errors import InvalidArguments, StokerError, TooLarge
+from stoker.errors import InvalidArguments, StokerError, TooLarge, Unsupported
 from stoker.job import DuplicateJob, Job, UncommittedJob
+from stoker.options import Keep
 from stoker.prepared import MAX_BYTES, MAX_JOBS, Parent, Prepared
 from stoker.stores.rows import INTAKE_LANE, Row
 from stoker.templates import Template, unique_key
@@ -74,8 +74,8 @@ def complete(row: Row, job: Prepared[Any], task: Published | None) -> None:
         notes = read_notes(row.notes)
         try:
             rule = True if task.unique is True else Template("unique", task.unique)
-            notes.unique = uniques.record_for(row.name, unique_key(rule, plain_json_values(row.payload)))
-        except InvalidArguments:  # it names a parameter that has a default
+            notes.unique = uniques.record_for(row.name, unique_key(rule, plain_json_values(row.payload), task.defaults))
+        except InvalidArguments:  # a worker will fail it for that, and spare the jobs that are sent with it
             is_settled = False
     if not is_settled:
         notes = replace(notes or read_notes(row.notes), unread=True)
@@ -146,7 +146,7 @@ class Batch:
         if doomed:
             with suppress(StokerError):  # a worker would do it too
                 stored = self._app.store.get([row.id for row in doomed]).values()
-                self._app.jobs.settle(list(stored), _admit_if_doomed)
+                self._app.jobs.settle(list(stored), admission.link_if_unadmitted)
                 rows |= self._app.store.get(list(rows))
         return self._handles(Job, rows)
 
@@ -166,13 +166,25 @@ class Batch:
         parents = [p for job in self._jobs for p in job.envelope.after if not isinstance(p, UncommittedJob)]
         return sorted(set(map(self._id_of, parents)).difference(self._rows))
 
-    def rows_to_commit(self) -> list[Row]:
-        rows, _ = self._chosen_rows()
+    def rows_to_commit(self) -> tuple[list[Row], dict[str, bytes]]:
+        """With the records that keep retention from taking a parent before its dependant is linked."""
+        rows, dependants = self._chosen_rows()
         awaited = {parent for parents in self._parents.values() for parent in parents}
         for row in rows:
             if row.id in awaited:
                 row.notes = replace(read_notes(row.notes), is_awaited=True).encode()
-        return rows
+        return rows, {flows.LINKING + row.id: b"1" for row in dependants}
+
+    def check_kept(self, committed: Mapping[str, Row]) -> None:
+        """A parent from another call does not know that it is awaited, and may end before its dependant is seen."""
+        handles = [p for job in self._jobs for p in job.envelope.after if type(p) is UncommittedJob]
+        parents: list[Row | Job[Any]] = [*committed.values(), *handles]
+        for parent in parents:
+            if self._app.policy(parent.name, parent.queue).keep_completed == Keep.NOTHING:
+                raise Unsupported(
+                    f"Jobs of {parent.name} are not kept (Keep.NOTHING), so one in your transaction can wait for "
+                    "such a job only if it is given in the same call, as after=task.prepare(...)."
+                )
 
     def uncommitted(self, rows: Sequence[Row]) -> list[Job[Any]]:
         return self._handles(UncommittedJob, {row.id: row for row in rows})
@@ -185,8 +197,3 @@ class Batch:
             else kind(app, rows.get(job_id, job_id))
             for job_id in self._asked
         ]
-
-
-def _admit_if_doomed(row: Row, now: int) -> Admission | None:
-    is_unadmitted = row.lane == INTAKE_LANE and not row.parked_on
-    return Admission(row, row, notes=read_notes(row.notes)) if is_unadmitted else None

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from stoker.engine import moves
 from stoker.engine.draft import Draft, decode_record, transact
-from stoker.engine.gates import Gate, Limit, gate_of
+from stoker.engine.gates import NAMED_GATES, Gate, Limit, gate_of
 from stoker.engine.settle import decide_and_settle
 from stoker.options import Rate
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store
+
+if TYPE_CHECKING:
+    from stoker.app import App
 
 OPTIONS = ("concurrency", "rate")
 
@@ -40,11 +43,35 @@ def read_gates(store: Store, names: list[str]) -> dict[str, Gate]:
     return {name: decode_record(Gate, raw) for name, raw in store.read(names).items()} if names else {}
 
 
-def overridden_gates(store: Store, queues: Iterable[str]) -> frozenset[str]:
-    if not store.settings.keeps_jobs:
+def look_after(app: App, queues: Iterable[str]) -> frozenset[str]:
+    """Wake the gates of these queues and of the app's tasks where nothing else would. Returns the overridden ones."""
+    store = app.store
+    if not app.settings.keeps_jobs or not (stored := store.scan(NAMED_GATES)):
         return frozenset()
-    gates = read_gates(store, [gate_of("queue", queue, option) for queue in queues for option in OPTIONS])
+    owners = [("task", name, task.options) for name, task in list(app.tasks.items())]
+    owners += [("queue", name, app.any_queue(name).options) for name in queues]
+    ours = {limit.gate: limit for owner in owners for limit in declared(*owner, overridden=stored)}
+    gates = {name: decode_record(Gate, raw) for name, raw in stored.items() if name in ours}
+    now = store.clock.now()
+
+    def call_others(draft: Draft) -> None:
+        for name in stalled:
+            if (gate := draft.record(name, Gate)).is_stalled(draft.now):
+                gate.call_others(draft, name)
+
+    if stalled := [
+        name for name, gate in gates.items() if name.startswith(f"{NAMED_GATES}task:") and gate.is_stalled(now)
+    ]:
+        transact(store, call_others)
+    # A deploy may have raised or removed the rate by which a pilot sleeps.
+    outdated = [g for name, g in gates.items() if not g.is_overridden and Limit(name, g.most, g.period) != ours[name]]
+    _hasten(store, [gate.pilot for gate in outdated if gate.pilot])
     return frozenset(name for name, gate in gates.items() if gate.is_overridden)
+
+
+def _hasten(store: Store, pilots: list[str]) -> None:
+    if pilots:
+        decide_and_settle(store, list(store.get(pilots).values()), moves.hastened)
 
 
 def in_force(store: Store, queue: str, options: Mapping[str, Any]) -> Limits:
@@ -75,6 +102,4 @@ def override(store: Store, queue: str, values: Mapping[str, int | Rate | None]) 
                 pilots += [gate.pilot] * bool(gate.pilot)
         return pilots
 
-    # A pilot sleeps for as long as the old rate asked.
-    if pilots := transact(store, decide):
-        decide_and_settle(store, list(store.get(pilots).values()), moves.hastened)
+    _hasten(store, transact(store, decide))  # a pilot sleeps for as long as the old rate asked

@@ -49,8 +49,9 @@ class Envelope(Struct):
         policy = app.policy(name, given.get("queue"), given)
         key = given["key"].text if given.get("key") else given.get("key", UNSET)
         options = GivenOptions(
-            given.get("attempts", UNSET), given.get("timeout", UNSET), key, if_failed=given.get("if_failed", "fail")
-        )
+            given.get("attempts", UNSET), given.get("timeout", UNSET), key, if_failed=given.get("if_failed", "fail"),
+            may_repeat=given.get("unique") is False,
+        )  # fmt: skip
         after = given.get("after", ())
         return cls(
             app, app.revision, name, policy.queue, policy.priority, round((policy.delay or 0) * SECOND),

@@ -106,17 +106,19 @@ class Producer:
         # The caller may hold the lock that our own connection needs to set the store up, so nothing is looked up.
         _complete(jobs, rows, {})
         batch = Batch(self._app, asked, jobs, rows)
-        if parents := batch.outside_parents():
-            found = await blocking(partial(store.get, parents))
-            if missing := [job_id for job_id in parents if job_id not in found]:
-                raise no_such_parent(missing[0])
+        parents = batch.outside_parents()
+        found = await blocking(partial(store.get, parents)) if parents else {}
+        if missing := [job_id for job_id in parents if job_id not in found]:
+            raise no_such_parent(missing[0])
+        batch.check_kept(found)
         choosing = batch.choose()
         with suppress(StopIteration):
             wanted = next(choosing)
             while True:
                 wanted = choosing.send(await add((), wanted))
-        if rows := batch.rows_to_commit():
-            await add(rows, {})
+        rows, records = batch.rows_to_commit()
+        if rows:
+            await add(rows, records)
         return batch.uncommitted(rows)
 
     def rows(self, jobs: Sequence[Prepared[Any]], now: int) -> list[Row]:

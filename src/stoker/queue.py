@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.engine import moves
-from stoker.engine.records import SET_ASIDE, pause_record, queue_and_task, side_lane
+from stoker.engine.records import SET_ASIDE, pause_record, queue_and_task, side_intake, side_lane
 from stoker.errors import ConfigError
 from stoker.events import Event, Listener
 from stoker.job import STATUSES, Job
@@ -69,7 +69,8 @@ class Queue(MessageCalls):
         self.app.settings.need_jobs("peek()")
         where = search_for({"queue": self.name, "status": "waiting", "kind": kind}).where
         store, order = self.app.store, Order("place")
-        aside = [side_lane(task) for queue, task in map(queue_and_task, store.scan(SET_ASIDE)) if queue == self.name]
+        tasks = [task for queue, task in map(queue_and_task, store.scan(SET_ASIDE)) if queue == self.name]
+        aside = [*map(side_lane, tasks), *map(side_intake, tasks)]
         # Lane by lane, as each is indexed by itself.
         lanes = [MESSAGE_LANE] * (kind != "job") + [MAIN_LANE, INTAKE_LANE, *aside] * (kind != "message")
         found = [chain.from_iterable(store.find(replace(where, lane=lane), order, first=1)) for lane in lanes]

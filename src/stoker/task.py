@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from stoker.codec import Signature, check_size
+from stoker.codec import Signature, check_size, plain_json_values
 from stoker.engine import lines, uniques
 from stoker.engine.formats import Notes
 from stoker.errors import ConfigError, InvalidArguments
@@ -137,7 +137,8 @@ class Task(Generic[P, R, T]):
         if envelope.is_plain:
             return Prepared(envelope, payload)
         policy = envelope.policy
-        notes = self.tie(Notes(has_parents=bool(envelope.after)), policy, policy.key, payload)
+        comparable = self.signature.with_sets_sorted(payload) if policy.unique is True else payload
+        notes = self.tie(Notes(has_parents=bool(envelope.after)), policy, policy.key, comparable)
         return Prepared(envelope, payload, notes.encode())
 
     def tie(self, notes: Notes, policy: Policy, key: Template | None, payload: bytes) -> Notes:
@@ -146,9 +147,8 @@ class Task(Generic[P, R, T]):
         if policy.ordered:
             notes.line = lines.record_for(policy.queue, rendered)
         if (rule := policy.unique) and not notes.unique:
-            signature = self.signature
-            values = signature.identity(payload) if rule is True else signature.json_values(payload, rule.parameters)
-            notes.unique = uniques.record_for(self.name, unique_key(rule, values))
+            key_text = unique_key(rule, self.signature.json_values(payload), self.signature.json_defaults)
+            notes.unique = uniques.record_for(self.name, key_text)
         return notes
 
     def _address(self) -> Envelope:
@@ -170,7 +170,8 @@ class Task(Generic[P, R, T]):
             raise ConfigError(f"{self.name}: ordered jobs run one at a time, so key_concurrency cannot be above 1.")
 
     def key_of(self, template: Template, payload: bytes) -> str:
-        return template.render(self.signature.json_values(payload, template.parameters))
+        signature = self._signature or self.signature
+        return template.render(signature.json_defaults | plain_json_values(payload))
 
     def encode_result(self, value: object) -> bytes:
         codec = self.signature.result

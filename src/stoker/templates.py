@@ -53,11 +53,24 @@ class Template:
             if not isinstance(value, dict) or step not in value:
                 raise InvalidArguments(f"The arguments have no {'.'.join(path)!r} for the template {self.text!r}.")
             value = value[step]
-        return str(value) if type(value) in (str, int) else msgspec.json.encode(value, order="sorted").decode()
+        return str(value) if type(value) in (str, int) else _text(value)
 
 
-def unique_key(rule: Template | bool, arguments: Mapping[str, Any]) -> str:
-    """`arguments` are in their JSON form."""
+def unique_key(rule: Template | bool, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
+    """From values in their JSON form, so that equal calls have one key wherever they come from."""
     if isinstance(rule, Template):
-        return rule.render(arguments)
-    return msgspec.json.encode(arguments, order="sorted").decode()
+        return rule.render({**defaults, **arguments})
+    given = {n: value for n, value in arguments.items() if n not in defaults or _text(value) != _text(defaults[n])}
+    return _text(given)
+
+
+def _whole_if_it_is(digits: str) -> float:
+    return int(number) if (number := float(digits)).is_integer() else number
+
+
+_decode_evenly = msgspec.json.Decoder(float_hook=_whole_if_it_is).decode
+
+
+def _text(value: object) -> str:
+    """A sender by name may write 2 for 2.0."""
+    return msgspec.json.encode(_decode_evenly(msgspec.json.encode(value)), order="sorted").decode()

@@ -276,3 +276,31 @@ def test_a_fan_out_past_the_limit_is_refused_whole(local, monkeypatch):
     with pytest.raises(TooLarge, match="Up to 3 jobs"):
         local.enqueue_many(map(after.prepare, range(2)))
     assert drain(local) == 3
+
+
+def test_a_job_that_runs_anyway_waits_again_for_a_parent_that_is_retried(app, node, broken):
+    broken.update("ab")
+    parent = node.enqueue("a")
+    failed, later = (node.using(after=parent, if_failed="run", delay=d).enqueue(n) for n, d in (("b", 0), ("c", 60)))
+    drain(app)
+    broken.clear()
+    assert app.jobs.retry(status="failed") == 2
+    assert [job.refresh().status for job in (failed, later)] == ["blocked"] * 2
+    drain(app, advance=61)
+    assert [job.result(0) for job in (failed, later)] == ["b(a)", "c(a)"]
+
+
+def test_a_retry_that_races_the_parents_failure_leaves_nothing_blocked(app, node, monkeypatch):
+    parent = node.enqueue("a")
+    dependant = node.using(after=parent).enqueue("b")
+    dependant.cancel()
+    change = app.store.change
+
+    def after_a_retry(steps):
+        monkeypatch.undo()
+        dependant.retry()
+        return change(steps)
+
+    monkeypatch.setattr(app.store, "change", after_a_retry)
+    parent.cancel()
+    assert dependant.refresh().status == "failed"

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from stoker import Keep, NotFound, current_job
+from stoker import Keep, NotFound, Unsupported, current_job
 from stoker.testing import drain
 from tests.api.databases import connect, every_driver
 from tests.api.tools import PATIENCE, echo_task, in_loop, leftovers, only_on, recording_task, total
@@ -100,3 +100,26 @@ async def test_order_holds_between_transactions_and_plain_calls(app, place):
             record.using(priority=1).enqueue(number + 1)
     await asyncio.to_thread(drain, app)
     assert seen == list(range(6))
+
+
+@only_on(*NATIVE)
+@in_loop
+async def test_retention_spares_a_parent_whose_dependant_no_worker_has_seen(app, place):
+    app.queue("default", keep_completed=Keep(days=1))
+    echo, brief = echo_task(app), echo_task(app, name="brief", keep_completed=Keep.NOTHING)
+
+    @app.task(queue="other")
+    def merge() -> list[int]:
+        return current_job().inputs
+
+    async with connect(NATIVE[place.kind], place.url) as database:
+        parent = echo.using(connection=database.connection).enqueue(1)
+        job = merge.using(after=parent, connection=database.connection).enqueue()
+        dropped = brief.using(connection=database.connection).enqueue(2)
+        with pytest.raises(Unsupported, match="same call"):
+            merge.using(after=dropped, connection=database.connection).enqueue()
+        await database.end("commit")
+    await asyncio.to_thread(drain, app, queues=["default"], advance=2 * 86_400)
+    assert app.jobs.get(parent.id) is None
+    await asyncio.to_thread(drain, app)
+    assert (job.result(0), leftovers(app)) == ([1], {})

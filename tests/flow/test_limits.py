@@ -7,7 +7,7 @@ import pytest
 from stoker import App, ConfigError, Fatal, Limits, current_job
 from stoker.options import Rate
 from stoker.testing import drain
-from tests.api.tools import PATIENCE, echo_task, leftovers, nonzero, recording_task, total
+from tests.api.tools import PATIENCE, echo_task, leftovers, recording_task, total
 from tests.support.places import wait_for
 
 
@@ -166,16 +166,6 @@ def test_an_operator_limits_a_queue_that_declares_nothing(app, make_app, opened)
     assert (operator.limits(), leftovers(app)) == (Limits(), {})
 
 
-def test_parked_jobs_run_once_a_deploy_drops_the_limit(app, make_app):
-    record, _ = recording_task(app, rate="1/m")
-    app.enqueue_many(record.prepare(n) for n in range(5))
-    drain(app)
-    _, seen = recording_task(newer := make_app())
-    drain(newer, advance=130)
-    assert sorted(seen) == [1, 2, 3, 4]
-    assert nonzero(app.queue("default").counts()) == {"completed": 5}
-
-
 def test_a_backlog_on_one_key_does_not_use_up_the_queues_slots(app, opened):
     app.queue("default", concurrency=2)
     hold = holding_task(app, opened, key="{name}")
@@ -214,3 +204,51 @@ def test_limits_belong_to_a_queue_or_a_task(local):
         local.queue("q", concurrency=0)
     with pytest.raises(ConfigError, match="needs concurrency= or rate="):
         local.queue("q").set_limits()
+
+
+def test_a_job_that_waits_for_its_tasks_limit_leaves_its_key_to_other_tasks(app):
+    slow, quick = echo_task(app, key="{value}", rate="1/h"), echo_task(app, name="quick", key="{value}")
+    jobs = [slow.enqueue(1), slow.enqueue(2), slow.enqueue(2), quick.enqueue(2)]
+    drain(app)
+    assert [job.refresh().status for job in jobs] == ["completed", "delayed", "blocked", "completed"]
+    assert drain(app, advance=3 * 3600) == 2
+
+
+@pytest.mark.parametrize("limit", [{"concurrency": 1}, {"rate": "1/s"}], ids=str)
+def test_a_paused_queue_does_not_keep_a_tasks_limit_from_other_queues(app, opened, limit):
+    hold, paused = holding_task(app, opened, **limit), app.queue("paused")
+    with app.worker(grace=0):
+        holder = hold.enqueue("holder")
+        wait_for(lambda: holder.refresh().status == "active")
+        behind = app.enqueue_many([hold.using(queue="paused").prepare("x")] * 4)
+        wait_for(lambda: not paused.counts()["waiting"] and paused.counts()["blocked"] >= 2)
+        paused.pause()
+        opened.add("all")
+        hold.enqueue("other").result(PATIENCE)
+        paused.resume()
+        for job in behind:
+            job.result(PATIENCE)
+
+
+@pytest.mark.parametrize("rate", [None, "100/s"])
+def test_a_deploy_wakes_the_jobs_that_slept_by_the_old_rate(app, make_app, rate):
+    record, _ = recording_task(app, rate="1/d")
+    app.enqueue_many(record.prepare(n) for n in range(5))
+    drain(app)
+    _, seen = recording_task(newer := make_app(), rate=rate)
+    drain(newer, advance=5)
+    assert sorted(seen) == [1, 2, 3, 4]
+
+
+def test_a_job_that_comes_to_be_awaited_as_it_is_claimed_is_not_left_active(app, monkeypatch):
+    echo, exchange = echo_task(app, concurrency=1), app.store.exchange
+
+    def then_await_it(*args):
+        exchanged = exchange(*args)
+        if exchanged.claimed and total(app) == 1:
+            echo.using(after=exchanged.claimed[0].id).enqueue(2)
+        return exchanged
+
+    monkeypatch.setattr(app.store, "exchange", then_await_it)
+    job = echo.enqueue(1)
+    assert (drain(app), job.refresh().attempt) == (2, 1)

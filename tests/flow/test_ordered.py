@@ -3,6 +3,7 @@
 import pytest
 
 from stoker import Backoff, ConfigError, Fatal, current_job
+from stoker.engine import admission
 from stoker.testing import drain
 from tests.api.tools import leftovers, recording_task
 
@@ -112,3 +113,28 @@ def test_without_a_key_the_queue_is_one_line(local):
     assert seen == [0, 1, 2, 3]
     with pytest.raises(ConfigError, match="one at a time"):
         recording_task(local, name="other", ordered=True, key="{value}", key_concurrency=2)
+
+
+def test_a_job_that_comes_to_be_awaited_as_it_is_admitted_keeps_its_place(app, step, runs, monkeypatch):
+    jobs, intake = app.enqueue_many(step.prepare("a", n) for n in range(3)), admission.intake
+
+    def then_await_the_first(*args):
+        rows = intake(*args)
+        monkeypatch.undo()
+        step.using(after=jobs[0]).enqueue("b", 0)
+        return rows
+
+    monkeypatch.setattr(admission, "intake", then_await_the_first)
+    drain(app)
+    assert [run for run in runs if run != "b0"] == ["a0", "a1", "a2"]
+
+
+def test_a_job_that_was_set_aside_goes_before_later_ones(app, make_app, step, runs):
+    stranger = make_app()
+    first = stranger.enqueue("step", {"who": "a", "number": 1})
+    drain(stranger)
+    assert stranger.queue("default").peek() == first
+    step.enqueue("a", 2)
+    drain(app)
+    assert runs == ["a1", "a2"]
+    assert leftovers(app).keys() <= {'aside:["default","step"]'}

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import pytest
 
@@ -137,3 +138,36 @@ def test_a_template_must_name_parameters(local):
     with pytest.raises(InvalidArguments, match="no 'nothing'"):
         local.enqueue("elsewhere", {"value": 1}, unique="{nothing}")
     assert total(local) == 0
+
+
+def test_a_sender_by_name_need_not_write_the_arguments_as_we_would(app, make_app):
+    @app.task(name="f", unique=True)
+    def f(a: float, b: int = 0, **more: int): ...
+
+    drain(app)
+    first, sender = f.enqueue(2.0, c=1), make_app()
+    assert sender.enqueue("f", {"c": 1, "b": 0, "a": 2}) == first
+    assert sender.enqueue("f", {"c": 1, "b": False, "a": 2}) != first
+
+
+def test_a_sender_by_name_can_lift_uniqueness_before_any_worker_has_run(app, make_app):
+    for _ in range(2):
+        make_app().enqueue("echo", {"value": 1}, unique=False)
+    echo_task(app, unique=True)
+    assert drain(app) == 2
+
+
+def test_admitting_a_job_runs_none_of_its_validators(app, make_app):
+    @dataclass
+    class Order:
+        id: int
+
+        def __post_init__(self):
+            raise KeyError(self.id)
+
+    job = make_app().enqueue("ship", {"order": {"id": 1}})
+
+    @app.task(name="ship", unique=True, attempts=1)
+    def ship(order: Order): ...
+
+    assert (drain(app), job.refresh().errors[0].type) == (1, "KeyError")

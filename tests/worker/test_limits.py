@@ -5,7 +5,7 @@ import itertools
 from tests.support.places import wait_for
 from tests.worker import journal
 from tests.worker.harness import PATIENCE, assert_untroubled, ended, on_sqlite, wait_for_count
-from tests.worker.tasks import alone, in_order, rated, work
+from tests.worker.tasks import alone, in_order, keyed, rated, work
 
 
 def test_no_second_sees_more_starts_than_the_rate(app, start):
@@ -61,3 +61,12 @@ def test_a_burst_waits_for_a_rate(app, start):
     app.enqueue_many(rated.prepare(str(n)) for n in range(12))
     assert start(burst=True).exit_status() == 0
     assert len(journal.entries("end")) == 12
+
+
+@on_sqlite
+def test_a_stop_gives_back_the_jobs_that_waited_for_a_key(app, queue, start):
+    app.enqueue_many(keyed.prepare(str(n // 4)) for n in range(20_000))
+    worker = start(concurrency=100, log_level="warning")
+    wait_for(lambda: queue.counts()["completed"] > 500, PATIENCE)
+    worker.stop()
+    assert queue.counts()["active"] == 0

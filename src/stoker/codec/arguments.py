@@ -182,27 +182,29 @@ class Signature:
         bound.apply_defaults()
         return function(*bound.args, **bound.kwargs)
 
-    def json_values(self, raw: bytes, names: list[str]) -> dict[str, Any]:
-        """The stored arguments in their JSON form, with the defaults of these parameters filled in."""
+    @functools.cached_property
+    def json_defaults(self) -> dict[str, Any]:
+        """The defaults that have a JSON form, in that form."""
+        defaults = {}
+        for name, parameter in self.parameters.items():
+            if parameter.default is not _Parameter.empty:
+                with suppress(InvalidArguments):
+                    defaults[name] = as_json_value(name, parameter.default)
+        return defaults
+
+    def json_values(self, raw: bytes) -> dict[str, Any]:
+        """The stored arguments as a sender by name would give them. It runs none of the user's code."""
         values = plain_json_values(raw)
-        for name in names:
-            if name not in values and name in self.parameters and self.parameters[name].default is not _Parameter.empty:
-                values[name] = as_json_value(f"{self._task}: the default of {name!r}", self.parameters[name].default)
+        if isinstance(values.get(self._other_keywords), dict):
+            values |= values.pop(self._other_keywords)
         return values
 
-    def identity(self, raw: bytes) -> dict[str, Any]:
-        """The arguments in a JSON form that is the same for equal calls: sets are sorted, and defaults left out."""
-        given = {
-            name: value
-            for name, value in self.decode(raw).items()
-            if not (type(value) is type(default := self.parameters[name].default) and value == default)
-        }
+    def with_sets_sorted(self, raw: bytes) -> bytes:
+        """The order of a set differs from one process to the next."""
         try:
-            values = plain_json_values(_encode_sorted(given))
-        except TypeError:  # it holds a set or a dict that cannot be sorted
-            values = plain_json_values(encode_json(given))
-        others: dict[str, Any] = values.pop(self._other_keywords, {})
-        return values | others
+            return _encode_sorted(self.decode(raw))
+        except TypeError:  # it holds something that cannot be sorted
+            return raw
 
     def _misfit(self, error: Exception) -> InvalidArguments:
         misfit = InvalidArguments(f"{self._task}: the arguments do not fit its parameters: {error}.")

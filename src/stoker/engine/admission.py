@@ -7,7 +7,7 @@ the jobs in the order in which they were enqueued, whoever sent them and through
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 from stoker.engine import flows, lines, moves, uniques
@@ -33,9 +33,10 @@ INTAKE_BATCH = 1_000
 
 
 class Admission(Move, kw_only=True):
-    """Takes a job out of the intake lane, with the notes that its task's declaration calls for."""
+    """Admits a job of the intake lane, with the notes that its task's declaration calls for."""
 
     notes: Notes
+    joins_line: bool = False  # only for one that was read from the head of the intake
 
 
 def _place(draft: Draft, job_id: str, notes: Notes, *, joins_line: bool) -> Move:
@@ -79,7 +80,7 @@ def admit(draft: Draft, admissions: Sequence[Admission]) -> list[Move]:
         if holder := uniques.holder_besides(draft, each.old, notes):
             endings.append((job_id, CANCELLED, KeyTaken(f"It is a duplicate of job {holder}.")))
             continue
-        draft.move(_place(draft, job_id, notes, joins_line=True))
+        draft.move(_place(draft, job_id, notes, joins_line=each.joins_line))
         if notes.has_parents and (failure := flows.failure_among(draft, each.old)):
             endings.append((job_id, FAILED, failure))
     rows = draft.rows([job_id for job_id, *_ in endings])
@@ -101,21 +102,38 @@ def readmit(draft: Draft, move: Move, notes: Notes) -> StokerError | None:
         return KeyTaken(f"Job {row.id} ({row.name}) cannot be retried: job {holder} has its unique key by now.")
     draft.move(move)
     draft.move(_place(draft, row.id, notes.for_life(), joins_line=False))
+    if notes.has_parents:
+        flows.inputs_of(draft, row.id).retries += 1
     return None
 
 
-def intake(store: Store, queues: Sequence[str]) -> list[Row]:
-    """The first jobs in these queues' intake lanes, in the order enqueued."""
-    if not store.settings.keeps_jobs:
-        return []
-    where, order = Filter(queues, [WAITING, DELAYED], lane=INTAKE_LANE), Order("place")
+def wait_again(draft: Draft, row: Row) -> None:
+    """Park a dependant whose parent is being retried, unless it has got as far as a worker, a gate or a line."""
+    notes = read_notes(row.notes)
+    if row.status in (WAITING, DELAYED) and not (notes.holds or notes.waits or notes.turn):
+        draft.move(_place(draft, row.id, notes, joins_line=False))
+
+
+def intake(store: Store, queues: Sequence[str], lane: str = INTAKE_LANE) -> list[Row]:
+    """The first jobs in this lane of these queues, in the order enqueued."""
+    where, order = Filter(queues, [WAITING, DELAYED], lane=lane), Order("place")
     oldest: list[Row] = []
     after: Position | None = None
     while True:
         rows = list(islice(chain.from_iterable(store.find(where, order, after, INTAKE_BATCH)), INTAKE_BATCH))
-        oldest = heapq.nsmallest(INTAKE_BATCH, oldest + rows, key=lambda row: (row.seq, row.id))
+        oldest = earliest(oldest + rows)
         if len(rows) < INTAKE_BATCH:
             return oldest
         # The index goes by priority first, so older jobs may stand under a lower one.
         priority, seq, job_id = order.position(rows[-1])
         after = (priority, LAST_SEQ if rows[0].priority == rows[-1].priority else seq, job_id)
+
+
+def earliest(rows: Iterable[Row]) -> list[Row]:
+    return heapq.nsmallest(INTAKE_BATCH, rows, key=lambda row: (row.seq, row.id))
+
+
+def link_if_unadmitted(row: Row, now: int) -> Admission | None:
+    """Anyone may tie a job to its parents. Its number in a line is left to the workers of its queue."""
+    is_unadmitted = row.lane.startswith(INTAKE_LANE) and not row.parked_on
+    return Admission(row, row, notes=read_notes(row.notes)) if is_unadmitted else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +21,7 @@ class Published(Struct, frozen=True, omit_defaults=True):
     queue: str
     unique: str | bool = False  # a template, or whether all the arguments count
     ordered: bool = False
+    defaults: dict[str, Any] = {}  # of its parameters, if it is unique
 
 
 def publish(store: Store, tasks: Mapping[str, Published]) -> None:

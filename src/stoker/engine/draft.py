@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -155,8 +155,3 @@ def transact(store: Store, decide: Callable[[Draft], T]) -> T:
         if draft.commit():
             return answer
         contention.lost()
-
-
-def still_current(store: Store, moves: Sequence[Move]) -> list[Move]:
-    rows = store.get([move.old.id for move in moves])
-    return [move for move in moves if move.old.id in rows and rows[move.old.id].token == move.old.token]

@@ -4,6 +4,7 @@
     dependants:ID:N     more of those, a page at a time, so that adding one costs the same however many there are
     result:ID           the parent's name and result, which outlive its row
     inputs:ID           how many of a dependant's parents are done; the dependant is parked on this name
+    linking:ID          a dependant that came in a caller's transaction, and may not be linked yet
     review:TIME:ID      the parents of a dependant that ended without success, until its row is gone
 
 A dependant stays linked until it completes or is gone, so a retry of a failed parent finds it as it was.
@@ -25,7 +26,8 @@ from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store
 from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, LIVE, Move, Row
 
-PARENTS, PAGES, RESULTS, INPUTS, REVIEWS = RECORDS = "parent:", "dependants:", "result:", "inputs:", "review:"
+PARENTS, PAGES, RESULTS, INPUTS, REVIEWS = "parent:", "dependants:", "result:", "inputs:", "review:"
+LINKING = "linking:"
 MAX_DEPENDANTS = 20_000
 
 _PAGE = 200
@@ -72,6 +74,7 @@ class Inputs(Record):
     failed: int = 0
     runs_anyway: bool = False
     review: str = ""
+    retries: int = 0  # so that a parent's ending, which has read the job as finished, notices a retry
 
     def count(self, status: int, by: int = 1) -> None:
         if status == COMPLETED or self.runs_anyway:
@@ -211,17 +214,15 @@ def parents_ended(draft: Draft, endings: Sequence[Move]) -> list[Move]:
     return [moves.turned_away(row, FAILED, reasons[row.id], draft.now, doomed=True) for row in doomed]
 
 
-def parents_revived(draft: Draft, ids: Sequence[str]) -> list[Row]:
-    """Returns the finished dependants that no failed parent holds back any longer."""
-    draft.load([PARENTS + job_id for job_id in ids])
+def parent_revived(draft: Draft, job_id: str) -> list[str]:
+    """Returns the dependants that no failed parent holds back any longer."""
     freed = []
-    for _, parent, dependant, inputs in _dependants(draft, ids):
+    for _, parent, dependant, inputs in _dependants(draft, [job_id]):
         inputs.count(parent.status, -1)
         if not inputs.failed:
             freed.append(dependant)
-    for job_id in ids:
-        _parent(draft, job_id).status = _UNFINISHED
-    return [row for row in draft.rows(freed).values() if row.status in FINISHED]
+    _parent(draft, job_id).status = _UNFINISHED
+    return freed
 
 
 # What a dependant's fate means for its parents.

@@ -94,6 +94,7 @@ class GivenOptions(Struct, omit_defaults=True, frozen=True):
     metadata: dict[str, str] = {}
     after: tuple[str, ...] = ()
     if_failed: str = "fail"
+    may_repeat: bool = False  # it was exempted from its task's `unique`
     scheduled_for: int = 0  # the tick that made it
 
     def encode(self) -> bytes:

@@ -23,6 +23,8 @@ from stoker.stores.clock import SECOND
 from stoker.stores.rows import BLOCKED, Move
 
 GATES = "gate:"
+NAMED_GATES = f"{GATES}limit:"
+_CALL_LAPSES = SECOND
 _UNLIMITED = 1 << 40
 _LONGEST_LEEWAY = SECOND
 
@@ -41,13 +43,14 @@ class Request(Move, kw_only=True):
     least_leeway: int = 0
 
 
-def key_gate(queue: str, key: str) -> str:
-    return hashed(f"{GATES}key:", queue, key)
+def key_gate(queue: str, key: str, task: str = "") -> str:
+    """With a task, the gate that its jobs pass before that task's limits, where they wait without the key itself."""
+    return hashed(f"{GATES}key:", f"{queue}\t{task}", key)
 
 
 def gate_of(scope: str, name: str, option: str) -> str:
     """The gate for the "concurrency" or the "rate" of a "queue" or a "task"."""
-    return f"{GATES}{scope}:{option}:{name}"
+    return f"{NAMED_GATES}{scope}:{option}:{name}"
 
 
 def leeway(period: int, lapses: int, least: int) -> int:
@@ -62,6 +65,8 @@ class Gate(Record):
     held: int = 0
     parked: int = 0
     called: int = 0  # released, and not yet back
+    overdue: int = 0  # of those, the ones for which no room is kept any longer
+    called_at: int = 0  # or when one last came back
     starts: list[Any] = field(default_factory=list)  # [until when they count, how many], soonest first
     started: int = 0  # their sum
     pilot: str = ""
@@ -97,18 +102,34 @@ class Gate(Record):
                 self.started -= 1
                 return
 
+    @property
+    def expected(self) -> int:
+        return max(self.called - self.overdue, 0)
+
+    def is_stalled(self, now: int) -> bool:
+        """Those that it called, or its pilot, may be on a queue that is paused or that nobody serves."""
+        return self.parked > 0 and self.room(now) > 0 and now > max(self.called_at, self.pilot_due) + _CALL_LAPSES
+
+    def call(self, draft: Draft, key: str, count: int) -> None:
+        if (count := min(count, self.parked)) > 0:
+            draft.release(key, count)
+            self.parked, self.called, self.called_at = self.parked - count, self.called + count, draft.now
+
+    def call_others(self, draft: Draft, key: str) -> None:
+        """Twice as many each time, to get past a backlog that does not answer. Too many merely park again."""
+        self.call(draft, key, min(self.called, 1000))
+        self.overdue = self.called
+
     def needs_pilot(self, now: int) -> bool:
-        return bool(self.starts) and not self.called and not now < self.pilot_due <= self.starts[0][0]
+        return bool(self.starts) and not self.expected and not now < self.pilot_due <= self.starts[0][0]
 
     def close(self, draft: Draft, key: str) -> int | None:
         room = self.room(draft.now)
         if self.parked > 0:
             if self.period:  # a few at a time, as a small batch starts sooner after its claim and needs less leeway
                 room = min(room, max(self.most // 16, 64))
-            count = min(self.parked, max(room - self.called, self.needs_pilot(draft.now)))
-            if count > 0:
-                draft.release(key, count)
-                self.parked, self.called = self.parked - count, self.called + count
+            self.call(draft, key, max(room - self.expected, self.needs_pilot(draft.now)))
+        self.overdue = min(self.overdue, self.called)
         if self.held > 0 or self.parked > 0 or self.called > 0 or self.is_overridden:
             return 0
         return self.starts[-1][0] if self.starts else None
@@ -140,9 +161,10 @@ def _free(draft: Draft, names: Iterable[str]) -> None:
 
 def _stop_waiting(draft: Draft, move: Move, notes: Notes) -> None:
     gate = draft.record(notes.waits, Gate)
-    if not notes.is_pilot:
-        gate.parked -= move.old.status == BLOCKED
-        gate.called -= move.old.status != BLOCKED
+    if move.old.status == BLOCKED:
+        gate.parked -= 1
+    elif not notes.is_pilot:
+        gate.called, gate.called_at = gate.called - 1, draft.now
     elif gate.pilot == move.old.id:
         gate.pilot, gate.pilot_due = "", 0
 
@@ -161,7 +183,7 @@ def enter(draft: Draft, request: Request) -> Move:
         if (gate.most != limit.most or gate.period != limit.period) and not gate.is_overridden:
             gate.adopt(limit.most, limit.period, now)
         if name not in before.holds:
-            ahead = 0 if name == before.waits else gate.called + gate.parked
+            ahead = 0 if name == before.waits else gate.expected + gate.parked
             if gate.room(now) <= ahead:
                 notes.holds, notes.waits, notes.once = tuple(holds), name, False
                 move = _wait(request, notes, gate, now, may_be_pilot=not ahead)

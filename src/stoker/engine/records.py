@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.stores.contract import Store
-from stoker.stores.rows import WORKER_RECORDS
+from stoker.stores.rows import INTAKE_LANE, WORKER_RECORDS
 
 PAUSED = "paused:"
 SET_ASIDE = "aside:"
@@ -23,8 +23,13 @@ def side_lane(task: str) -> str:
     return f"task:{task}"
 
 
+def side_intake(task: str) -> str:
+    """The same, for those that have yet to be admitted."""
+    return f"{INTAKE_LANE}:{task}"
+
+
 def aside_record(queue: str, task: str) -> str:
-    """Exists while that side lane may hold jobs."""
+    """Exists while either of those lanes may hold jobs."""
     return SET_ASIDE + msgspec.json.encode([queue, task]).decode()
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 
 from msgspec import Struct
 
 from stoker.engine import admission, flows, gates, lines, moves, ticks, uniques
 from stoker.engine.admission import Admission
-from stoker.engine.draft import Contention, Draft, still_current
+from stoker.engine.draft import Contention, Draft
 from stoker.engine.formats import Notes, read_notes
 from stoker.engine.gates import Request
 from stoker.errors import StokerError
@@ -61,11 +62,15 @@ def settle(store: Store, wanted: Sequence[Move]) -> Settled:
 
 
 def settle_tied(store: Store, wanted: Sequence[Move]) -> Settled:
+    """Admissions that give out numbers stop at the first that is stale, as the rest must not pass it."""
     contention = Contention(store)
+    is_in_order = any(type(move) is Admission and move.joins_line for move in wanted)
     while wanted:
         if contention.conflicts >= _HALVE_AFTER and len(wanted) > 1:
-            settled = settle_tied(store, wanted[: len(wanted) // 2])
-            settled.extend(settle_tied(store, wanted[len(wanted) // 2 :]))
+            half = len(wanted) // 2
+            settled = settle_tied(store, wanted[:half])
+            if not is_in_order or len(settled.applied) == half:
+                settled.extend(settle_tied(store, wanted[half:]))
             return settled
         draft = Draft(store)
         refusals = _decide(draft, wanted)
@@ -75,8 +80,13 @@ def settle_tied(store: Store, wanted: Sequence[Move]) -> Settled:
             knock_on = [move for move in made.values() if move.new.status != move.old.status]
             return Settled(applied, knock_on, refusals, bool(draft.releases))
         contention.lost()
-        wanted = still_current(store, wanted)
+        tokens = {job_id: row.token for job_id, row in store.get([move.old.id for move in wanted]).items()}
+        wanted = _current(wanted, tokens, takewhile if is_in_order else filter)
     return Settled()
+
+
+def _current(wanted: Sequence[Move], tokens: dict[str, int], pick: Callable[..., Iterable[Move]]) -> list[Move]:
+    return list(pick(lambda move: tokens.get(move.old.id) == move.old.token, wanted))
 
 
 def _decide(draft: Draft, wanted: Sequence[Move]) -> dict[str, StokerError]:
@@ -129,19 +139,25 @@ def _follow(draft: Draft, made: list[tuple[Move, Notes]]) -> None:
 
 
 def _revive(draft: Draft, wanted: Sequence[Move]) -> dict[str, StokerError]:
+    """One job at a time, so that each finds its parents as this very step has left them."""
     refusals: dict[str, StokerError] = {}
     while wanted:
-        made = _with_notes(wanted)
+        made = _with_notes(sorted(wanted, key=lambda move: move.old.id))
         draft.load([notes.unique for _, notes in made if notes.unique])
+        draft.load([flows.PARENTS + move.old.id for move, notes in made if notes.is_awaited])
         flows.load(draft, [move.old for move, notes in made if notes.has_parents])
+        affected: list[str] = []
         for move, notes in made:
             refusals.pop(move.old.id, None)
             if refusal := admission.readmit(draft, move, notes):
                 refusals[move.old.id] = refusal
-        made = [(move, notes) for move, notes in made if move.old.id not in refusals]
-        ticks.revived(draft, [(notes.schedule, move) for move, notes in made if notes.schedule])
-        freed = flows.parents_revived(draft, [move.old.id for move, notes in made if notes.is_awaited])
-        chosen = [row for row in freed if row.id in refusals or read_notes(row.notes).doomed]
+            elif notes.is_awaited:
+                affected += flows.parent_revived(draft, move.old.id)
+        ticks.revived(draft, [(n.schedule, move) for move, n in made if n.schedule and move.old.id not in refusals])
+        rows = draft.rows(affected).values()
+        for row in rows:
+            admission.wait_again(draft, row)
+        chosen = [row for row in rows if row.finished_at and (row.id in refusals or read_notes(row.notes).doomed)]
         wanted = [moves.afresh(row, draft.now, max(row.run_at, draft.now)) for row in chosen]
     return refusals
 

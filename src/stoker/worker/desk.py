@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from stoker import limits
-from stoker.engine import admission, catalogue, gates, moves
-from stoker.engine.admission import Admission
+from stoker.engine import catalogue, gates, moves
 from stoker.engine.formats import LEASE_HOLDER, Notes, read_notes
-from stoker.engine.settle import decide_and_settle, is_tied, settle, settle_tied
+from stoker.engine.settle import decide_and_settle, is_tied, settle_tied
 from stoker.errors import StokerError
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import ACTIVE, FAILED, Claim, Exchanged, Filter, Move, Order, Row
+from stoker.stores.rows import ACTIVE, Claim, Exchanged, Filter, Move, Order, Row
+from stoker.worker.intake import Intake
 from stoker.worker.lanes import Lanes
 from stoker.worker.lobby import PATIENCE, Asking, Lobby
 from stoker.worker.plans import Plan, Plans, Ticket, published
@@ -27,7 +27,6 @@ from stoker.worker.quota import Quota
 if TYPE_CHECKING:
     from stoker.app import App
 
-_INTAKE_EVERY = 0.25  # while busy; an idle worker looks after every claim
 _LEAST_LEEWAY = 0.02
 _BY_PLACE = Order("place")
 
@@ -47,10 +46,10 @@ class Desk:
         self.app, self.store = app, app.store
         self.worker = f"{socket.gethostname()[:60]}-{os.getpid()}-{secrets.token_hex(3)}"
         self.lanes = Lanes(app, queues)
+        self.intake = Intake(app, self.lanes)
         self._plans = Plans(app)
-        self._lobby = Lobby()
+        self.lobby = Lobby()
         self._published = -1
-        self._intake_due = 0.0
         self._settling_takes = 0.0
 
     def catch_up(self) -> bool:
@@ -58,13 +57,13 @@ class Desk:
         if self._published != (revision := self.app.revision):
             catalogue.publish(self.store, published(self.app))
             self._published = revision
-        self._plans.overridden = limits.overridden_gates(self.store, self.lanes.queues)
+        self._plans.overridden = limits.look_after(self.app, self.lanes.queues)
         return self.lanes.find()
 
     def exchange(self, outcomes: Sequence[Move], limit: int, quota: Quota | None = None) -> Turnover:
         """Store these moves, and claim up to `limit` jobs."""
         plain, tied, freed = _sorted_out(outcomes)
-        waited = self._lobby.size
+        waited = self.lobby.size
         room = max(limit - waited, 0)
         wants = self.lanes.in_turn()
         claim = Claim(self.worker, moves.fresh_token(), wants, room) if room else None
@@ -81,19 +80,16 @@ class Desk:
         turnover = Turnover([], stored, len(rows), is_full, next_due)
 
         # Together, so that a permit passes from an outcome to a new claim in one step.
-        asking = self._lobby.next_for(freed)
+        asking = self.lobby.next_for(freed)
         others = self._admit(rows, turnover.tickets, asking, quota)
         if tied or asking or others:
             self._settle([*tied, *others], asking, turnover)
             missed |= {move.old.id for move in tied} - {move.old.id for move in turnover.stored}
         if missed:
             turnover.stored += self._follow_up([move for move in outcomes if move.old.id in missed])
-        # Not after a claim that a hint called for: its job is waiting to start.
-        if limit and (time.monotonic() >= self._intake_due if outcomes or is_full else not rows):
-            self._take_in(turnover)
-        turnover.claimed += waited - self._lobby.size
-        turnover.has_more |= self._lobby.size < waited
-        if self._lobby.size:
+        turnover.claimed += waited - self.lobby.size
+        turnover.has_more |= self.lobby.size < waited
+        if self.lobby.size:
             soon = self.store.clock.estimate() + round(PATIENCE * SECOND)
             turnover.next_due = min(turnover.next_due or soon, soon)
         return turnover
@@ -103,7 +99,6 @@ class Desk:
         settled = settle_tied(self.store, wanted + [request for _, request in asking])
         self._settling_takes = time.monotonic() - began
         turnover.has_more |= settled.has_released
-        # One that went stale meanwhile is still ours in the store, and the next audit finds it.
         unanswered = {pair[0].row.id: pair for pair in asking}
         epoch = time.monotonic() - self.store.clock.estimate() / SECOND
         is_mixed = bool(turnover.tickets)
@@ -118,7 +113,12 @@ class Desk:
                     ticket.start_by = epoch + start_by / SECOND
         for ticket, request in unanswered.values():
             if ticket.plan.key is not None:
-                turnover.has_more |= self._lobby.give_up_on(request.limits[0].gate)
+                turnover.has_more |= self.lobby.give_up_on(request.limits[0].gate)
+        if unanswered and (stale := unanswered.keys() - {move.old.id for move in settled.applied}):
+            # They were cancelled or came to be awaited since the claim.
+            now = self.store.clock.now()
+            turnover.stored += self._follow_up([moves.handed_back(unanswered[id][0].row, now) for id in stale])
+            turnover.has_more = True
         if asking and is_mixed:
             turnover.tickets.sort(key=lambda ticket: _BY_PLACE.position(ticket.row))
 
@@ -141,7 +141,7 @@ class Desk:
     def _admit(self, rows: list[Row], tickets: list[Ticket], asking: list[Asking], quota: Quota | None) -> list[Move]:
         """Add each job to those that may start, or to those that must ask first. Returns the moves of the rest."""
         self._plans.renew()
-        plain_plans, lobby, clock = self._plans.plain, self._lobby, self.store.clock
+        plain_plans, lobby, clock = self._plans.plain, self.lobby, self.store.clock
         patience, leeway = time.monotonic() + PATIENCE, round((_LEAST_LEEWAY + self._settling_takes) * SECOND)
         others: list[Move] = []
         strangers: list[Row] = []
@@ -156,10 +156,7 @@ class Desk:
             try:
                 notes = read_notes(row.notes)
                 ticket = Ticket(row, plan := self._plans.of(row, notes))
-                if notes.unread:  # it comes from a side lane, and goes back to the intake
-                    self._intake_due = 0
-                    others.append(moves.handed_back(row, clock.estimate()))
-                elif (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
+                if (plan.once or plan.wary) and quota is not None and not quota.admits(ticket):
                     others.append(self.app.retaining(moves.handed_back(row, clock.estimate(), quota.delay_for(ticket))))
                 elif not (plan.must_ask or notes.waits):
                     tickets.append(ticket)
@@ -179,38 +176,18 @@ class Desk:
         notes.once, wanted = plan.once, plan.limits
         if plan.key is not None:
             key = self.app.tasks[row.name].key_of(plan.key, row.payload)
-            wanted = (gates.Limit(gates.key_gate(row.queue, key), plan.key_concurrency), *wanted)
+            shared, own = gates.Limit(gates.key_gate(row.queue, key), plan.key_concurrency), plan.own_limits
+            first = (gates.Limit(gates.key_gate(row.queue, key, row.name), shared.most), *wanted[:own]) if own else ()
+            wanted = (*first, shared, *wanted[own:])
         return gates.Request(row, row, notes=notes, limits=wanted, least_leeway=leeway)
-
-    def _take_in(self, turnover: Turnover) -> None:
-        """Admit the jobs that could not be given their place when they were enqueued."""
-        rows = admission.intake(self.store, self.lanes.queues)
-        self._intake_due = 0 if len(rows) == admission.INTAKE_BATCH else time.monotonic() + _INTAKE_EVERY
-        if not rows:
-            return
-        now, tasks = self.store.clock.now(), self.app.tasks
-        noted = [(row, read_notes(row.notes)) for row in rows]
-        self.lanes.set_aside([row for row, notes in noted if notes.unread and row.name not in tasks], now)
-        wanted = [self._admission(row, notes, now) for row, notes in noted if not notes.unread or row.name in tasks]
-        turnover.stored += [move for move in settle(self.store, wanted).moves if move.new.finished_at]
-        turnover.has_more = True
-
-    def _admission(self, row: Row, notes: Notes, now: int) -> Move:
-        try:
-            if notes.unread:
-                notes.unread, key = False, self._plans.of(row, notes).key
-                self.app.tasks[row.name].tie(notes, self.app.policy(row.name, row.queue), key, row.payload)
-        except StokerError as error:
-            return moves.turned_away(row, FAILED, error.with_traceback(None), now)
-        return Admission(row, row, notes=notes)
 
     def audit(self, ours: Mapping[str, Row], settling: set[str]) -> tuple[dict[str, Row | None], list[Move]]:
         """Compare what we think we hold with the store, and give back what we did not know of.
 
         Returns the jobs that have changed (the new row, or None if no longer ours), and the moves made.
         """
-        self._lobby.forget_all_if_overdue()
-        held, settling = self.store.held(self.worker), settling | self._lobby.ids()
+        self.lobby.forget_all_if_overdue()
+        held, settling = self.store.held(self.worker), settling | self.lobby.ids()
         changed = [job_id for job_id, row in ours.items() if held.get(job_id) != row.token]
         strays = [job_id for job_id in held if job_id not in ours and job_id not in settling]
         rows = self.store.get(changed + strays) if changed or strays else {}

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MOST_PER_CLAIM = 1_000
 _TICK = 0.05
 _POLL = 0.25
+_ADMIT_WHILE_BUSY = 0.3  # otherwise after every claim that finds nothing
 _AUDIT_WHILE_BUSY = 0.5
 _AUDIT_WHILE_IDLE = 5.0
 
@@ -49,6 +50,7 @@ class Exchanger:
     ) -> None:
         self._app, self._config, self._on_done, self._loop = app, config, on_done, asyncio.get_running_loop()
         self._nudged, self._is_hungry = asyncio.Event(), threading.Event()
+        self._may_have_intake = asyncio.Event()
         self._may_have_work = True
         self._is_stopping = self._is_exchanging = self._seemed_done = False
         self._claimed_at = self._audited_at = 0.0
@@ -67,12 +69,13 @@ class Exchanger:
         self._vitals = self.lookout.vitals
 
     def stop_claiming(self) -> None:
-        self._is_stopping = self.crew.is_stopping = self.upkeep.is_stopping = True
+        self._is_stopping = self.crew.is_stopping = self.upkeep.is_stopping = self.desk.lobby.is_closed = True
         self._vitals.phase = "stopping"
         self._nudged.set()
 
     def is_all_stored(self) -> bool:
-        return not (self.ledger.tickets or self.ledger.pending or self._is_exchanging or self._audited_at == 0)
+        holds_jobs = self.ledger.tickets or self.ledger.pending or self.desk.lobby.size
+        return not (holds_jobs or self._is_exchanging or self._audited_at == 0)
 
     # Reasons to look at the store.
 
@@ -143,6 +146,24 @@ class Exchanger:
                 self._audited_at = 0  # the call may have claimed jobs that we never heard of
                 await asyncio.sleep(0.1)
 
+    async def keep_admitting(self) -> None:
+        """Beside the claims, since another's open transaction may hold a unique key that this needs."""
+        while not self._is_stopping:
+            self._may_have_intake.clear()
+            if not await self._admit():
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_ADMIT_WHILE_BUSY):
+                        await self._may_have_intake.wait()
+
+    async def _admit(self) -> bool:
+        admitted = await self.upkeep.attempt("Admitting jobs", self.desk.intake.take_in)
+        if admitted is None:
+            await asyncio.sleep(1)
+        elif admitted.seen:
+            self._seemed_done = False
+            self._on_news(admitted.endings)
+        return admitted is None or admitted.seen > 0
+
     async def _rest(self) -> None:
         """Wait for a reason to go on. Meanwhile the thread that hears of a new job claims it, saving two wake-ups."""
         if self._nudged.is_set() or not (limit := self._room()):
@@ -176,7 +197,8 @@ class Exchanger:
 
     async def _audit(self) -> None:
         ledger = self.ledger
-        if time.monotonic() - self._audited_at < (_AUDIT_WHILE_BUSY if ledger.tickets else _AUDIT_WHILE_IDLE):
+        every = _AUDIT_WHILE_BUSY if ledger.tickets else _AUDIT_WHILE_IDLE
+        if time.monotonic() - self._audited_at < every and not (self._is_stopping and self.desk.lobby.size):
             return
         ours = {job_id: ticket.row for job_id, ticket in ledger.tickets.items()}
         settling = {job_id for job_id, move in ledger.pending.items() if move.old is not move.new}
@@ -216,9 +238,11 @@ class Exchanger:
             ledger.restore_pending(outcomes)
             raise
         self._seemed_done &= not outcomes
-        self._take(turnover, began, safe_until, limit)
+        self._take(turnover, began, safe_until, limit, had_outcomes=bool(outcomes))
 
-    def _take(self, turnover: Turnover, began: float, safe_until: float, limit: int) -> None:
+    def _take(
+        self, turnover: Turnover, began: float, safe_until: float, limit: int, *, had_outcomes: bool = False
+    ) -> None:
         if tickets := turnover.tickets:
             self.dispatcher.accept(tickets, 0 if self._is_stopping else safe_until)
         if limit:
@@ -234,6 +258,8 @@ class Exchanger:
             self._is_hungry.set()
             self._wake_at(turnover.next_due)
         self._seemed_done &= not turnover.claimed
+        if limit and not (turnover.claimed or had_outcomes):
+            self._may_have_intake.set()
 
     def _wake_at(self, due: int) -> None:
         if self._due_timer is not None:
@@ -259,7 +285,7 @@ class Exchanger:
         # The last active job may make more work as it ends, so one more claim must come back empty.
         if self._seemed_done:
             self._on_done()
-        elif not await in_thread(self.desk.is_any_pending, self._next_due):
+        elif not (await in_thread(self.desk.is_any_pending, self._next_due) or await self._admit()):
             self._seemed_done = True
             await in_thread(self.desk.catch_up)
             self._on_hint()

@@ -6,7 +6,7 @@ import asyncio
 import contextvars
 import inspect
 import time
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,6 +27,7 @@ from stoker.stores.rows import ACTIVE, FINISHED, LIVE, WAITING, Filter, Move, Ro
 from stoker.worker.config import WorkerConfig
 from stoker.worker.desk import Desk
 from stoker.worker.execution import aperform, judge, merged_context, perform, timed_out
+from stoker.worker.intake import Admitted
 from stoker.worker.plans import Plan, plan_for
 from stoker.worker.upkeep import Presence
 
@@ -195,6 +196,8 @@ class Drain(InlineHost):
                 while True:
                     ran, next_due = self._run_all_due()
                     runs += ran
+                    while self._admit(self._desk.intake.link_for_others):
+                        pass
                     if not to_go:
                         break
                     stop_at = min(next_due or NEVER, self._firing.next_due)
@@ -231,11 +234,19 @@ class Drain(InlineHost):
             if outcomes or turnover.claimed or turnover.has_more or 0 < turnover.next_due <= self.now():
                 outcomes = [self.app.retaining(self.run_job(t.row, t.plan)) for t in turnover.tickets]
                 runs, has_looked = runs + len(outcomes), False
+            elif self._admit(self._desk.intake.take_in):
+                has_looked = False
             elif has_looked:
                 return runs, turnover.next_due
             else:
                 self._look_for_work()
                 has_looked = True
+
+    def _admit(self, batch: Callable[[], Admitted]) -> bool:
+        admitted = batch()
+        self.app.history.count(admitted.endings)
+        self.announce(admitted.endings)
+        return admitted.seen > 0
 
     def _look_for_work(self) -> None:
         self._firing.catch_up()

@@ -31,6 +31,7 @@ class Lanes:
         self._paced: list[Queue] = []
         self._wants = self._own()
         self._turn = 0
+        self._aside: list[tuple[str, str]] = []
         self._strangers: set[str] = set()
 
     def _subscribed(self) -> list[Queue]:
@@ -73,31 +74,42 @@ class Lanes:
         soonest = now if self._has_made_way else min(self._ticks.get(queue.name, now) for queue in self._paced)
         return rows, min(next_due or soonest, soonest)
 
-    def _known_side_lanes(self) -> dict[Want, Step]:
-        """Our queues' side lanes for tasks that we know, each with the step that forgets it."""
-        lanes = {}
+    def _aside_records(self) -> dict[tuple[str, str], Step]:
+        """Each of our queues and tasks that has jobs set aside, with the step that forgets it."""
+        found = {}
         for record, value in self._store.scan(records.SET_ASIDE).items():
             queue, task = records.queue_and_task(record)
             if queue in self.queues and task in self._app.tasks:
-                want = Want(queue, records.side_lane(task), records.pause_record(queue))
-                lanes[want] = Step(expect={record: value}, writes=[Write(record, None)])
-        return lanes
+                found[queue, task] = Step(expect={record: value}, writes=[Write(record, None)])
+        return found
+
+    def set_aside_for_us(self, *, afresh: bool) -> list[tuple[str, str]]:
+        """By queue and task. Safe from any thread."""
+        if afresh:
+            self._aside = list(self._aside_records())
+        return self._aside
 
     def find(self) -> bool:
         """Look for jobs set aside and for leases that ran out, and say if there may be work. Safe from any thread."""
         if not self._app.settings.keeps_jobs:
             return False
-        side_lanes = list(self._known_side_lanes())
+        aside = self.set_aside_for_us(afresh=True)
+        side_lanes = [Want(queue, records.side_lane(task), records.pause_record(queue)) for queue, task in aside]
         self._wants = side_lanes + self._own()
         reclaimed = [queue.leases.reclaim() for queue in self._subscribed()]
         return bool(side_lanes) or any(reclaimed)
 
     def forget_empty(self) -> None:
         """Safe from any thread. Setting a job aside rewrites the record, which defeats our step."""
-        if lanes := self._known_side_lanes():
-            unfinished = Filter(queues=[want.queue for want in lanes], statuses=[WAITING, DELAYED])
+        if steps := self._aside_records():
+            unfinished = Filter(queues=[queue for queue, _ in steps], statuses=[WAITING, DELAYED])
             in_use = {tally.group for tally in self._store.tally(unfinished, ["queue", "lane"])}
-            self._store.change([step for want, step in lanes.items() if (want.queue, want.lane) not in in_use])
+            empty = [
+                step
+                for (queue, task), step in steps.items()
+                if in_use.isdisjoint([(queue, records.side_lane(task)), (queue, records.side_intake(task))])
+            ]
+            self._store.change(empty)
 
     def set_aside(self, rows: Sequence[Row], now: int) -> None:
         groups: dict[str, list[Move]] = {}
@@ -112,7 +124,7 @@ class Lanes:
             elif notes.holds or notes.waits:  # it gives up its place there first, and comes round again
                 at_gates.append(moves.handed_back(row, now))
             else:
-                move = moves.set_aside(row, records.side_lane(row.name), now)
+                move = moves.set_aside(row, (records.side_intake if notes.unread else records.side_lane)(row.name), now)
                 groups.setdefault(records.aside_record(row.queue, row.name), []).append(move)
         settle(self._store, at_gates)
         if groups:

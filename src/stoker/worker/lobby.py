@@ -22,6 +22,7 @@ Asking = tuple[Ticket, Request]
 class Lobby:
     def __init__(self) -> None:
         self.size = 0
+        self.is_closed = False  # any thread may close it
         self._visited_at = 0.0
         self._taken_until: dict[str, float] = {}  # soonest first
         self._lines: dict[str, list[Asking]] = {}
@@ -65,6 +66,6 @@ class Lobby:
         return bool(self._leaving)
 
     def forget_all_if_overdue(self) -> None:
-        """For a worker too busy to come back for them. An audit then gives them back."""
-        if self._visited_at + 2 * PATIENCE < time.monotonic():
+        """For a worker that is stopping, or too busy to come back for them. An audit then gives them back."""
+        if self.is_closed or self._visited_at + 2 * PATIENCE < time.monotonic():
             self.size, self._taken_until, self._lines, self._leaving = 0, {}, {}, []

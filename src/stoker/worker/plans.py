@@ -33,6 +33,7 @@ class Plan(Struct, frozen=True):
     key: Template | None = None
     key_concurrency: int = 1
     limits: tuple[Limit, ...] = ()
+    own_limits: int = 0  # how many of those are the task's; the queue's follow
     drop_completed: bool = False
     is_async: bool = False
     wary: bool = False
@@ -61,17 +62,19 @@ def plan_for(app: App, row: Row, overridden: Container[str] = ()) -> Plan:
     once = policy.on_crash == "fail"
     isolated = policy.isolated or once or (timeout > 0 and not task.is_async)
     of_queue = app.declared_queues[row.queue].options if row.queue in app.declared_queues else {}
-    gates = limits.declared("task", row.name, task.options) + limits.declared("queue", row.queue, of_queue, overridden)
-    drop_completed = policy.keep_completed == Keep.NOTHING
-    return Plan(timeout, isolated, once, key, policy.key_concurrency, tuple(gates), drop_completed, task.is_async)
+    own = limits.declared("task", row.name, task.options)
+    gates = (*own, *limits.declared("queue", row.queue, of_queue, overridden))
+    drops = policy.keep_completed == Keep.NOTHING
+    return Plan(timeout, isolated, once, key, policy.key_concurrency, gates, len(own), drops, task.is_async)
 
 
 def published(app: App) -> dict[str, Published]:
-    policies = {name: app.policy(name) for name in list(app.tasks)}
-    return {
-        name: Published(p.queue, p.unique.text if isinstance(p.unique, Template) else p.unique, p.ordered)
-        for name, p in policies.items()
-    }
+    found = {}
+    for name, task in list(app.tasks.items()):
+        policy = app.policy(name)
+        unique = policy.unique.text if isinstance(policy.unique, Template) else policy.unique
+        found[name] = Published(policy.queue, unique, policy.ordered, task.signature.json_defaults if unique else {})
+    return found
 
 
 class Plans:

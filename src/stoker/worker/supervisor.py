@@ -93,9 +93,10 @@ class Supervisor:
         on_ready()
         upkeep = self._upkeep
         beating = self._spawn(upkeep.keep_beating())
-        for duty in (self._exchanger.keep_exchanging, *upkeep.duties, *self._lookout.duties):
+        exchanger = self._exchanger
+        for duty in (exchanger.keep_exchanging, exchanger.keep_admitting, *upkeep.duties, *self._lookout.duties):
             self._spawn(duty())
-        start_thread("watch", self._exchanger.listen)
+        start_thread("watch", exchanger.listen)
         await self._stopping.wait()
         is_settled = await self._wind_down()
         beating.cancel()

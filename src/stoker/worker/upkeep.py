@@ -156,12 +156,12 @@ class Upkeep:
         look_at = time.monotonic() + _NOTICES_EVERY
         while True:
             if firing.next_due <= clock.estimate():
-                if (made := await self._try("Firing schedules", firing.fire)) is None:
+                if (made := await self.attempt("Firing schedules", firing.fire)) is None:
                     await asyncio.sleep(_NOTICES_EVERY)
                 elif made:
                     self._on_news([])
             if time.monotonic() >= look_at:
-                await self._try("Looking for changed schedules", firing.catch_up)
+                await self.attempt("Looking for changed schedules", firing.catch_up)
                 look_at = time.monotonic() + (_NOTICES_EVERY if firing.is_in_use else _NOTICES_WHILE_UNUSED)
             wait = min((firing.next_due - clock.estimate()) / SECOND, look_at - time.monotonic())
             # The loop's timer may fire a moment early.
@@ -170,7 +170,7 @@ class Upkeep:
     async def _keep_rescuing(self) -> None:
         while True:
             for worker in await self._dead.get():
-                if rescued := await self._try("A rescue", partial(self._rescue, worker)):
+                if rescued := await self.attempt("A rescue", partial(self._rescue, worker)):
                     self._desk.app.logger.warning(f"Worker {worker} is dead. Took back its {len(rescued)} jobs.")
                     self._on_news(rescued)
 
@@ -194,8 +194,8 @@ class Upkeep:
         while True:
             await asyncio.sleep(1)
             # Left to a heartbeat, this could wait on a silent connection for longer than the lease.
-            await self._try("Reading the store's clock", self._desk.store.clock.renew_early)
-            if await self._try("Looking for changes", self._desk.catch_up):
+            await self.attempt("Reading the store's clock", self._desk.store.clock.renew_early)
+            if await self.attempt("Looking for changes", self._desk.catch_up):
                 self._on_news([])
 
     async def _keep_tidying(self) -> None:
@@ -207,15 +207,19 @@ class Upkeep:
         app = self._desk.app
         if not app.settings.keeps_jobs:
             return
+        while (linked := await self.attempt("Retention", self._desk.intake.link_for_others)) and linked.seen:
+            self._on_news(linked.endings)
+        if linked is None:
+            return
         for queue in self._desk.lanes.queues:
             batches = prune(app.store, queue, app.policy("", queue))
-            while await self._try("Retention", partial(next, batches, 0)):
+            while await self.attempt("Retention", partial(next, batches, 0)):
                 pass
-        while await self._try("Retention", partial(flows.tidy, app.store)):
+        while await self.attempt("Retention", partial(flows.tidy, app.store)):
             pass
-        await self._try("Retention", self._desk.lanes.forget_empty)
+        await self.attempt("Retention", self._desk.lanes.forget_empty)
 
-    async def _try(self, activity: str, call: Callable[[], T]) -> T | None:
+    async def attempt(self, activity: str, call: Callable[[], T]) -> T | None:
         try:
             return await in_thread(call)
         except StokerError as error:

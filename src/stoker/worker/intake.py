@@ -1,0 +1,73 @@
+"""Admitting the jobs that could not be given their place when they were enqueued. Safe from any thread."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from stoker.engine import admission, flows, moves, records
+from stoker.engine.admission import Admission
+from stoker.engine.formats import Notes, read_notes, read_options
+from stoker.engine.settle import decide_and_settle, settle
+from stoker.errors import StokerError
+from stoker.stores.rows import FAILED, Move, Row, Step, Write
+from stoker.worker.lanes import Lanes
+from stoker.worker.plans import plan_for
+
+if TYPE_CHECKING:
+    from stoker.app import App
+
+
+class Admitted(Struct):
+    endings: list[Move]  # of those that were turned away
+    seen: int
+
+
+class Intake:
+    def __init__(self, app: App, lanes: Lanes) -> None:
+        self._app, self._store, self._lanes = app, app.store, lanes
+
+    def take_in(self) -> Admitted:
+        """One batch."""
+        if not self._app.settings.keeps_jobs:
+            return Admitted([], 0)
+        rows = admission.intake(self._store, self._lanes.queues)
+        # After reading that, since a worker that lacks a task may have just set an earlier job aside.
+        for queue, task in self._lanes.set_aside_for_us(afresh=bool(rows)):
+            rows = admission.earliest(rows + admission.intake(self._store, [queue], records.side_intake(task)))
+        if not rows:
+            return Admitted([], 0)
+        now, tasks = self._store.clock.now(), self._app.tasks
+        noted = {row.id: (row, read_notes(row.notes)) for row in rows}.values()
+        self._lanes.set_aside([row for row, notes in noted if notes.unread and row.name not in tasks], now)
+        wanted = [self._admission(row, notes, now) for row, notes in noted if not notes.unread or row.name in tasks]
+        return Admitted(_endings(settle(self._store, wanted).moves), len(rows))
+
+    def _admission(self, row: Row, notes: Notes, now: int) -> Move:
+        app = self._app
+        try:
+            if notes.unread:
+                policy = app.policy(
+                    row.name, row.queue, {"unique": False} if read_options(row.options).may_repeat else {}
+                )
+                app.tasks[row.name].tie(notes, policy, plan_for(app, row).key, row.payload)
+                notes.unread = False
+        except StokerError as error:
+            return moves.turned_away(row, FAILED, error.with_traceback(None), now)
+        return Admission(row, row, notes=notes, joins_line=True)
+
+    def link_for_others(self) -> Admitted:
+        """Link a batch of dependants on any queue. Retention waits for this, as it could take their parents."""
+        store = self._store
+        keys = [listed.key for listed in store.listing(flows.LINKING)]
+        if not keys:
+            return Admitted([], 0)
+        rows = store.get([key.removeprefix(flows.LINKING) for key in keys])
+        made = decide_and_settle(store, list(rows.values()), admission.link_if_unadmitted).moves
+        store.change([Step(writes=[Write(key, None) for key in keys])])
+        return Admitted(_endings(made), len(keys))
+
+
+def _endings(made: list[Move]) -> list[Move]:
+    return [move for move in made if move.new.finished_at]
