@@ -142,6 +142,8 @@ class App:
 
     def reconfigure(self, **settings: Any) -> None:
         """Change the store's settings, and connect afresh on next use."""
+        for name in settings:
+            checks.one_of("a setting that can be changed", name, Settings.__struct_fields__)
         if "url" in settings:
             settings["url"] = resolve_url(settings["url"])
         if "namespace" in settings:

@@ -4,7 +4,7 @@ import pytest
 
 from stoker import url
 from tests.dashboard.tools import Visitor, let_in, new_shop
-from tests.support.places import _do_without
+from tests.support.places import do_without
 from tests.web.conftest import _no_ambient_token, serve  # noqa: F401
 
 
@@ -27,7 +27,7 @@ def visitor(shop):
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or _do_without("chromium is not installed.")
+    chromium = shutil.which("chromium") or do_without("chromium is not installed.")
     from playwright.sync_api import sync_playwright
 
     quiet = ["--disable-background-networking"]

@@ -197,7 +197,7 @@ def test_statsd_lines(statsd):
     ]
 
 
-def test_statsd_samples_a_flood_and_can_do_without_tags(statsd):
+def test_statsd_samples_a_flood_and_cando_without_tags(statsd):
     app = App("memory://", statsd=f"{statsd.address}?tags=off")
     for _ in range(3000):
         app.metrics.histogram("size", 7, kind="a.b")

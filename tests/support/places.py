@@ -54,16 +54,16 @@ def start_or_skip(make_server: Callable[[], AbstractContextManager[T]]) -> Itera
     try:
         from .servers import MissingServer  # imports the drivers
     except ImportError as error:
-        _do_without(f"{error}. Install Stoker with the extra 'test'.")
+        do_without(f"{error}. Install Stoker with the extra 'test'.")
     with ExitStack() as stack:
         try:
             server = stack.enter_context(make_server())
         except (MissingServer, ImportError) as error:
-            _do_without(str(error))
+            do_without(str(error))
         yield server
 
 
-def _do_without(reason: str) -> NoReturn:
+def do_without(reason: str) -> NoReturn:
     if os.environ.get("STOKER_REQUIRE_SERVERS") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.support.places import _do_without, wait_for
+from tests.support.places import do_without, wait_for
 
 PAGE = """<img src="{url}/clearAll" referrerpolicy="no-referrer"><iframe src="{url}/pop"></iframe>
 <script>fetch("{url}/api/queues/mail/pause", {{method: "POST", mode: "no-cors"}})</script>"""
@@ -23,7 +23,7 @@ def other_port(tmp_path):
 
 
 def test_a_page_of_another_site_changes_nothing(serve, other_port, tmp_path):
-    chromium = shutil.which("chromium") or _do_without("chromium is not installed.")
+    chromium = shutil.which("chromium") or do_without("chromium is not installed.")
     server = serve("--access-log")
     server.http.post("/push", json={"data": "kept"})
     (tmp_path / "index.html").write_text(PAGE.format(url=server.url))

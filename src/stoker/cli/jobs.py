@@ -26,6 +26,8 @@ _ACTIONS = ("list", "show", *_DONE)
 @click.option("--arg", multiple=True, type=values.pair, metavar="NAME=VALUE", help="Only jobs with this argument.")
 @click.option("--created-after", type=values.instant_or_age, metavar="TIME", help="A time, or an age such as 2h.")
 @click.option("--created-before", type=values.instant_or_age, metavar="TIME", help="A time, or an age such as 7d.")
+@click.option("--finished-after", type=values.instant_or_age, metavar="TIME", help="The same, for when it ended.")
+@click.option("--finished-before", type=values.instant_or_age, metavar="TIME", help="The same, for when it ended.")
 @click.option("--sort", metavar="FIELD", help="With a leading - for descending. Default: -created_at.")
 @click.option("--limit", "-n", type=click.IntRange(1), metavar="N", help="The most to list. Default: 50.")
 @click.option("--cursor", metavar="CURSOR", help="Go on from where an earlier list ended.")
@@ -45,6 +47,7 @@ def command(words: Sequence[str], url: str | None, namespace: str | None, as_jso
     filters = _given(
         **{name: values.listed(options[name]) for name in ("queue", "status", "name")},
         **{name: options[name] for name in ("kind", "created_after", "created_before")},
+        **{name: options[name] for name in ("finished_after", "finished_before")},
         arguments=values.nested((name, values.json_or_text(text)) for name, text in options["arg"]) or None,
     )
     if paging and action != "list":

@@ -280,7 +280,8 @@ class Exchanger:
             )
 
     async def _end_burst(self) -> None:
-        if not self._config.burst or self._may_have_work or self.ledger.tickets or self.ledger.pending:
+        is_busy = self._may_have_work or self.ledger.tickets or self.ledger.pending
+        if not self._config.burst or self._is_stopping or is_busy:
             return
         # The last active job may make more work as it ends, so one more claim must come back empty.
         if self._seemed_done:
