@@ -105,7 +105,10 @@ class Jobs:
 
     def retry(self, **filters: Unpack[Filters]) -> int:
         """Run the matching failed jobs afresh, or those of the statuses given. Says how many."""
-        return self.change(_required("retry", filters), moves.retried, (FAILED,))
+        search = _required("retry", filters)
+        if filters.get("status") is None:  # a filter by end has filled in every finished status
+            search.where = replace(search.where, statuses=[FAILED])
+        return self.change(search, moves.retried)
 
     aretry = twin(retry)
 

@@ -103,15 +103,17 @@ def _contains(stored: Any, wanted: Any) -> bool:
 
 
 def _matcher(wanted: dict[str, Any]) -> Callable[[Row], bool]:
-    # Most rows can be ruled out by their bytes, without being parsed.
+    # Most rows can be ruled out by their bytes, without being parsed. With a backslash, text has many spellings.
     needles = [
         msgspec.json.encode(v) for v in wanted.values() if isinstance(v, str) or (type(v) is int and abs(v) < 1e15)
     ]
     needle = max(needles, key=len, default=b"")
 
     def matches(row: Row) -> bool:
+        if needle not in row.payload and b"\\" not in row.payload:
+            return False
         try:
-            return needle in row.payload and _contains(msgspec.json.decode(row.payload), wanted)
+            return _contains(msgspec.json.decode(row.payload), wanted)
         except UNREADABLE:
             return False
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import re
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -169,3 +170,13 @@ def test_a_twin_takes_what_its_sync_method_takes(owner):
         # A twin may also take an async iterable.
         taken = re.sub(r" \| AsyncIterable\[Prepared\[T\]\]", "", str(inspect.signature(twin)))
         assert taken == str(inspect.signature(getattr(owner, name.removeprefix("a")))), name
+
+
+def test_a_retry_by_end_takes_only_failed_jobs_unless_a_status_is_given(app):
+    echo, long_ago = echo_task(app), datetime(2020, 1, 1, tzinfo=UTC)
+    jobs = [failing_task(app, attempts=1).enqueue(), echo.enqueue(1), echo.enqueue(2)]
+    jobs[2].cancel()
+    drain(app)
+    assert app.jobs.retry(finished_after=long_ago) == 1
+    assert [job.refresh().status for job in jobs] == ["waiting", "completed", "cancelled"]
+    assert app.jobs.retry(finished_after=long_ago, status="cancelled") == 1

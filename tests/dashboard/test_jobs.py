@@ -185,3 +185,24 @@ def test_a_bulk_action_needs_a_filter_and_a_prompt_answer(shop, visitor):
     shop.store.clock.advanced += 16 * 60 * 10**6
     assert "not confirmed within 15 minutes" in visitor.press(asked, "Delete 1 job").text
     assert job.refresh().status == "waiting"
+
+
+def test_a_message_is_found_however_its_json_was_escaped(shop, visitor):
+    for body, text in ((rb'{"data":"Zo\u00eb"}', "Zoë"), (rb'{"data":"INV\/2027"}', "INV/2027")):
+        assert visitor.http.post("/push", content=body, headers={"content-type": "application/json"}).status_code == 201
+        (found,) = shop.jobs.query(arguments={"data": text})
+        assert visitor.open("/jobs", q=text).job_ids == [found.id]
+
+
+def test_a_number_is_not_looked_for_in_task_names(shop, visitor):
+    wanted, other = (shop.enqueue("sync_s3", {"order_id": n}) for n in (3, 100))
+    assert visitor.open("/jobs", q="3").job_ids == [wanted.id]
+    assert visitor.open("/jobs", q="s3").job_ids == [other.id, wanted.id]
+
+
+def test_a_secret_is_masked_as_a_key_of_a_result(shop, visitor):
+    job = shop.task(lambda password: {password: 1}, name="index").enqueue("hunter22")
+    drain(shop)
+    page = visitor.open("/job", id=job.id)
+    assert '"***": 1' in page.text
+    assert "hunter22" not in page.html

@@ -127,3 +127,37 @@ def test_pubsub_explains_what_it_cannot_show(monkeypatch):
         page = Visitor(app.asgi(access=let_in)).open(path)
         assert (page.status, words in page.text) == (200, True), page.text
     port.release()
+
+
+@pytest.mark.parametrize("new_secrets", [{"password": "another"}, {}])
+def test_a_schedules_last_error_never_shows_an_earlier_password(shop, visitor, new_secrets):
+    arguments = {"order_id": 1, "broken": True, "password": "hunter22"}
+    schedule = shop.schedules.create("s", "shop.ship", every=3600, arguments=arguments)
+    failed = schedule.trigger()
+    drain(shop)
+    schedule.trigger().cancel()
+    schedule.update(arguments={"order_id": 1, **new_secrets})
+    for _ in range(30):  # more than the page lists
+        schedule.trigger()
+    assert "Last error ConnectionError: no courier for 1 ***" in visitor.open("/schedule", name="s").text
+    failed.delete()
+    page = visitor.open("/schedule", name="s")
+    assert "The message is not shown" in page.text
+    assert "hunter22" not in page.html
+
+
+def test_a_last_error_without_secrets_outlives_its_job(shop, visitor):
+    failed = shop.schedules.create("s", "shop.refuse", every=3600, arguments={"why": "closed"}).trigger()
+    drain(shop)
+    failed.delete()
+    assert "Fatal: closed" in visitor.open("/schedule", name="s").text
+
+
+def test_an_edit_tells_true_from_one_and_refuses_deep_arguments(shop, visitor):
+    schedule = shop.schedules.create("s", "elsewhere", every=3600, arguments={"n": 1})
+    page = visitor.open("/schedule", name="s")
+    (save,) = (label for label, (action, _) in page.forms.items() if action.endswith("/do/edit"))
+    refused = visitor.press(page, save, arguments='{"n":' + "[" * 600 + "]" * 600 + "}")
+    assert (refused.status, "levels deep" in refused.text) == (400, True)
+    visitor.press(page, save, arguments='{"n":true}')
+    assert schedule.refresh().arguments["n"] is True

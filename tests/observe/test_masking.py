@@ -49,3 +49,22 @@ def test_a_jobs_logger_masks_under_the_users_own_handlers(app, caplog):
     assert (caplog.messages, caplog.records[0].job_id) == (["with ***"], job.id)
     assert "ValueError: ***" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("'https://a.test/v1?access_token=T1&n=2&api_key=K'", "'https://a.test/v1?access_token=***&n=2&api_key=***'"),
+        ("with url: /v1?next=/in?token=T1 (refused)", "with url: /v1?next=/in?token=*** (refused)"),
+        ("https://a.test/x,redis://:pw123@h", "https://a.test/x,redis://:***@h"),
+        ("http://shop:8000/u;password=pw123", "http://shop:8000/u;password=***"),
+        ("http://shop:8000/u?email=ada@example.com&max_tokens=5", None),
+    ],
+)
+def test_urls_lose_their_secrets_and_nothing_else(text, expected):
+    assert scrubbed(text) == (expected or text)
+
+
+def test_text_loses_a_secret_that_is_printed_as_bytes():
+    raw = json.dumps({"secret": "aHVudGVyMv8=", "password": "geheimär"}).encode()
+    assert scrubbed(str([b"hunter2\xff", "geheimär".encode()]), raw) == "[b'***', b'***']"

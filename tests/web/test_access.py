@@ -119,3 +119,16 @@ def test_no_reply_may_be_cached(local):
     for path in ("/length", "/pop", "/pop", "/push", "/api/jobs", "/api/nothing", "/nothing"):
         for headers in ({}, {"host": "elsewhere.example"}):
             assert local.get(path, headers=headers).headers.get_list("cache-control") == ["no-store"], path
+
+
+def test_markup_of_our_own_site_cannot_use_the_message_routes(shop, local):
+    def marks(site, destination):
+        return {"sec-fetch-site": site, "sec-fetch-dest": destination}
+
+    local.post("/push", json={"data": 1})
+    for destination in ("image", "iframe", "script", "document"):
+        assert local.get("/clearAll", headers=marks("same-origin", destination)).status_code == 403
+    assert local.get("/clearAll", headers=marks("none", "image")).status_code == 403
+    assert local.get("/length", headers=marks("same-origin", "empty")).json() == 1
+    assert local.get("/pop", headers=marks("none", "document")).json() == 1
+    assert local.post("/api/queues/mail/pause", headers=marks("same-origin", "document")).status_code == 200

@@ -31,7 +31,7 @@ Headers = Mapping[bytes, bytes]
 Area = Literal["messages", "probes", "management"]
 
 _TOKEN = re.compile(r"[!-~]+")
-_BROWSERS_MARKS = frozenset((b"sec-fetch-site", b"sec-purpose", b"origin", b"referer", b"accept"))
+_BROWSERS_MARKS = frozenset((b"sec-fetch-site", b"sec-fetch-dest", b"sec-purpose", b"origin", b"referer", b"accept"))
 
 
 class _Peer(NamedTuple):
@@ -130,8 +130,11 @@ class Access:
     def refuse_use(self, area: Area, headers: Headers, *, changes: bool) -> Refusal | None:
         """For a peer that is let in. `changes` says whether the request may change anything."""
         if changes or area == "messages":
-            if not _BROWSERS_MARKS.isdisjoint(headers) and (refusal := refuse_browser(headers)):
-                return refusal
+            if not _BROWSERS_MARKS.isdisjoint(headers):
+                if refusal := refuse_browser(headers):
+                    return refusal
+                if area == "messages" and _is_from_markup(headers):
+                    return Refusal(403, "A link, image or frame may not make this request. Use fetch().")
             if changes and self.read_only:
                 return Refusal(403, "This server is read-only.")
         return None
@@ -159,6 +162,13 @@ async def _ask(check: Check, request: Request) -> bool | Refusal | Response:
         # An error message or another framework's redirect must not pass for a yes.
         raise TypeError(f"access= should return a bool or a starlette Response, got {type(verdict).__name__}.")
     return False
+
+
+def _is_from_markup(headers: Headers) -> bool:
+    """The message routes change things by GET, and the site around us may show its users' images and links."""
+    destination = headers.get(b"sec-fetch-dest", b"empty")
+    is_typed = destination == b"document" and headers.get(b"sec-fetch-site") == b"none"
+    return destination != b"empty" and not is_typed
 
 
 def _is_cross_site(headers: Headers) -> bool:

@@ -1,4 +1,7 @@
-"""The dashboard and the REST API, for staff: `path("stoker/", include("stoker.contrib.django.urls"))`."""
+"""The dashboard for staff, and the REST API for superusers.
+
+`path("stoker/", include("stoker.contrib.django.urls"))`
+"""
 
 from __future__ import annotations
 
@@ -22,12 +25,15 @@ from stoker.web import AsgiApp
 def dashboard(request: HttpRequest, rest: str = "", backend: str = "default", read_only: bool = False) -> HttpResponse:
     if not hasattr(request, "user"):
         raise ImproperlyConfigured("Stoker's dashboard is for staff, so it needs Django's AuthenticationMiddleware.")
+    is_api = rest.lstrip("/").partition("/")[0] == "api"
     if not (request.user.is_active and getattr(request.user, "is_staff", False)):
-        if request.user.is_authenticated or request.method != "GET" or rest.startswith("api/"):
+        if request.user.is_authenticated or request.method != "GET" or is_api:
             raise PermissionDenied
         from django.contrib.auth.views import redirect_to_login  # which needs that app to be installed
 
         return redirect_to_login(request.get_full_path(), _admins_login())
+    if is_api and not getattr(request.user, "is_superuser", False):  # it runs any task, and masks no secret
+        raise PermissionDenied
     home = home_of(backend)
     home.discover()
     server = _server(home.app, read_only)

@@ -79,13 +79,14 @@ def _mentioning(typed: str) -> Callable[[Row], bool]:
     value = value.strip("\"'")
     # Whole words, so that order 102 is not found in order 1021.
     word = re.compile(rf"(?<![0-9a-z]){re.escape(text)}(?![0-9a-z])")
-    # Most rows can be ruled out by their bytes, without being parsed.
+    # Most rows can be ruled out by their bytes, without being parsed. With a backslash, text has many spellings.
     needle = max(_UNESCAPED.findall(value or text), key=len, default="").encode()
+    may_be_name = not text.isdigit()  # order 3 has nothing to do with sync_s3
 
     def mentions(row: Row) -> bool:
-        if text in row.name.lower() or text == row.id:
+        if (may_be_name and text in row.name.lower()) or text == row.id:
             return True
-        if needle not in row.payload.lower():
+        if needle not in row.payload.lower() and b"\\" not in row.payload:
             return False
         try:
             # Masked, or a search would tell whether a guess at a secret is right.

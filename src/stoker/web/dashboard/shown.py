@@ -25,11 +25,11 @@ _LONGEST_PREVIEW = 140
 _QUICK_TO_MASK = 8_000  # bytes, for each job of a list
 
 
-def _without_secrets(value: Any, arguments: bytes) -> Any:
+def _without_secrets(value: Any, arguments: bytes, for_keys: bytes) -> Any:
     if isinstance(value, dict):
-        return {scrubbed(name): _without_secrets(item, arguments) for name, item in value.items()}
+        return {scrubbed(name, for_keys): _without_secrets(item, arguments, for_keys) for name, item in value.items()}
     if isinstance(value, list):
-        return [_without_secrets(item, arguments) for item in value]
+        return [_without_secrets(item, arguments, for_keys) for item in value]
     return scrubbed(value, arguments) if isinstance(value, str) else value
 
 
@@ -48,7 +48,9 @@ def readable(raw: bytes, arguments: bytes, *, whole: bool = False) -> Any:
     """Stored JSON as plain values, also without any copy of the secrets among these arguments."""
     try:
         value = msgspec.json.decode(raw)
-        return _without_secrets(masked(value if whole else _beginning(value, iter(range(_MOST_VALUES)))), arguments)
+        value = masked(value if whole else _beginning(value, iter(range(_MOST_VALUES))))
+        # The arguments keep their own names: to mask one would tell that the password is "password".
+        return _without_secrets(value, arguments, b"" if raw == arguments else arguments)
     except UNREADABLE:
         text = raw.decode(errors="backslashreplace")
         return "This is not JSON, and seems to hold a secret." if is_secret(text) else scrubbed(text, arguments)

@@ -17,6 +17,7 @@ JSON = {"content_type": "application/json"}
 class Dashboard(TransactionTestCase):
     def setUp(self):
         self.staff = User.objects.create(username="ada", is_staff=True)
+        self.superuser = User.objects.create(username="eve", is_staff=True, is_superuser=True)
         self.client = Client(enforce_csrf_checks=True)
 
     def test_only_staff_get_in(self):
@@ -27,20 +28,25 @@ class Dashboard(TransactionTestCase):
             assert self.client.get(f"/ops/jobs/{path}").status_code == 403
         assert self.client.post("/ops/jobs/api/queues/default/pause").status_code == 403
         self.client.force_login(self.staff)
+        assert self.client.get("/ops/jobs/").status_code == 200
+        for path in ("api", "api/jobs", "/api/jobs"):
+            assert self.client.get(f"/ops/jobs/{path}").status_code == 403
+        assert self.client.post("/ops/jobs/api/jobs", {"name": "shop.reports.tucked_away"}, **JSON).status_code == 403
+        self.client.force_login(self.superuser)
         assert '"mail"' in self.client.get("/ops/jobs/api/queues").text
         User.objects.update(is_active=False)
         assert self.client.get("/ops/jobs/api/queues").status_code == 403
 
-    def test_staff_change_things(self):
-        self.client.force_login(self.staff)
+    def test_superusers_change_things(self):
+        self.client.force_login(self.superuser)
         body = {"name": "shop.reports.tucked_away"}
         made = self.client.post("/ops/jobs/api/jobs", body, **JSON)
         assert made.status_code == 201, made.text
         assert self.client.post(f"{made['location']}/cancel", **JSON).status_code == 200
         assert get_app().jobs.get(made.json()["id"]).status == "cancelled"
 
-    def test_what_even_staff_may_not_do(self):
-        self.client.force_login(self.staff)
+    def test_what_even_superusers_may_not_do(self):
+        self.client.force_login(self.superuser)
         cancel = f"api/jobs/{(result := tasks.echo.enqueue()).id}/cancel"
         assert (
             self.client.post(f"/ops/jobs/{cancel}", headers={"origin": "http://other.example"}, **JSON).status_code
@@ -73,7 +79,7 @@ class Dashboard(TransactionTestCase):
 
     async def test_under_asgi(self):
         assert (await self.async_client.get("/ops/jobs/api/queues")).status_code == 403
-        await self.async_client.aforce_login(self.staff)
+        await self.async_client.aforce_login(self.superuser)
         assert "<html" in (await self.async_client.get("/ops/jobs/")).text
         result = await tasks.echo.aenqueue()
         assert result.id in (await self.async_client.get("/ops/jobs/api/jobs?filter[status]=waiting")).text

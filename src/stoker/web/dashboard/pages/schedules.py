@@ -7,15 +7,20 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from stoker.codec import UNREADABLE
+from stoker.codec import MAX_DEPTH, UNREADABLE
+from stoker.engine.formats import RunError
 from stoker.errors import ConfigError, InvalidArguments
-from stoker.masking import MASK, masked, scrubbed
+from stoker.job import Job
+from stoker.masking import MASK, holds_secrets, masked, scrubbed
 from stoker.schedules.schedule import Schedule, no_such_schedule
+from stoker.stores.rows import Row
 from stoker.web.dashboard.pages.fields import choice, whole_number
 from stoker.web.dashboard.shown import ShownJob, indented, readable
 from stoker.web.dashboard.visit import Visit
+from stoker.web.nesting import Nesting
 
-_RUNS = 25
+_RUNS, _ALL_RUNS = 25, 1_000
+_WITHHELD = "(The message is not shown: its job is gone, and it may hold a secret.)"
 
 
 def _found(visit: Visit, name: str) -> Schedule:
@@ -29,6 +34,29 @@ def _raw_arguments(schedule: Schedule) -> bytes:
     return msgspec.json.encode(schedule.as_dict()["arguments"])
 
 
+def _runs(visit: Visit, schedule: Schedule, limit: int) -> list[Row]:
+    ids = [job.id for job in schedule.runs(limit)] if visit.app.settings.keeps_jobs else []
+    rows = visit.app.store.get(ids) if ids else {}
+    return [rows[job_id] for job_id in ids if job_id in rows]
+
+
+def _message_of(error: RunError, visit: Visit, schedule: Schedule, recent: list[Row]) -> str:
+    """Masked by the arguments of the job that failed, which may no longer be the schedule's."""
+
+    def failed_among(rows: list[Row]) -> Row | None:
+        return next((row for row in rows if any(_is_same(error, own) for own in Job(visit.app, row).errors)), None)
+
+    raw, runs = _raw_arguments(schedule), recent
+    if failed := failed_among(runs) or failed_among(runs := _runs(visit, schedule, _ALL_RUNS)):
+        return scrubbed(error.message, failed.payload)
+    may_leak = holds_secrets(raw) or any(row.payload != raw for row in runs)
+    return _WITHHELD if may_leak else scrubbed(error.message)
+
+
+def _is_same(error: RunError, other: RunError) -> bool:
+    return (error.at, error.message) == (other.at, other.message)  # a schedule keeps only a part of the traceback
+
+
 def listing(visit: Visit) -> Response:
     visit.app.settings.need_records("A schedule")
     schedules = visit.app.schedules
@@ -39,8 +67,7 @@ def listing(visit: Visit) -> Response:
 def detail(visit: Visit) -> Response:
     app, schedule = visit.app, _found(visit, visit.query.get("name", ""))
     raw, error = _raw_arguments(schedule), schedule.last_error
-    ids = [job.id for job in schedule.runs(_RUNS)] if app.settings.keeps_jobs else []
-    rows = app.store.get(ids) if ids else {}
+    runs = _runs(visit, schedule, _RUNS)
     arguments = indented(readable(raw, raw, whole=True))
     fields = {
         "timing": schedule.cron or f"{schedule.every or 0:f}".rstrip("0").rstrip("."),
@@ -55,8 +82,8 @@ def detail(visit: Visit) -> Response:
         schedule=schedule,
         arguments=arguments,
         metadata=indented(masked(schedule.metadata)) if schedule.metadata else "",
-        last_error=error and (error.at, f"{error.type}: {scrubbed(error.message, raw)}"),
-        runs=[ShownJob(app, rows[job_id]) for job_id in ids if job_id in rows],
+        last_error=error and (error.at, f"{error.type}: {_message_of(error, visit, schedule, runs)}"),
+        runs=[ShownJob(app, row) for row in runs],
         fields={name: visit.form.get(name, value) for name, value in fields.items()},
     )
 
@@ -88,11 +115,15 @@ def edit(visit: Visit) -> Response:
         changes["every"] = float(timing)
     except ValueError:
         changes["cron"] = timing
+    text = form.get("arguments", "").strip() or "{}"
+    if Nesting().deepest_in(text.encode()) > MAX_DEPTH + 1:  # each argument lies within the object
+        raise InvalidArguments(f"The arguments are nested over {MAX_DEPTH} levels deep.")
     try:
-        typed = msgspec.json.decode(form.get("arguments", "").strip() or "{}", type=dict[str, Any])
+        typed = msgspec.json.decode(text, type=dict[str, Any])
     except UNREADABLE as error:
         raise InvalidArguments(f"The arguments should be a JSON object: {error}.") from None
-    if typed != (shown := readable(raw, raw, whole=True)):
+    shown = readable(raw, raw, whole=True)
+    if msgspec.json.encode(typed) != msgspec.json.encode(shown):  # to Python, 1 == True
         changes["arguments"] = _unmasked(typed, shown, msgspec.json.decode(raw))
     try:
         schedule.update(**changes)
