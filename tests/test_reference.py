@@ -32,7 +32,7 @@ INTERNAL = {
     "RunningJob": "",
     "Delivery": "",
     "app.jobs": "change settle",
-    "app.schedules": "declare declared drained",
+    "app.schedules": "declare declared drained snapshot",
     "Schedule": "",
     "app.cache": "close declared loads logger oversize",
     "Cached": "",

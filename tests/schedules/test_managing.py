@@ -1,3 +1,4 @@
+import asyncio
 import json
 from datetime import date, timedelta
 
@@ -139,3 +140,51 @@ def test_what_stands_for_the_task(local):
             local.schedules.create("bad", bad, every=HOUR)
     with pytest.raises(ConfigError, match="never return"):
         local.schedules.get("using").wait()
+
+
+@pytest.mark.parametrize("astray", [{"task": "tcik"}, {"task": "tick", "queue": "unserved"}])
+def test_a_job_that_nobody_can_run_holds_up_no_corrected_schedule(app, astray):
+    tick, ticks = recorder(app)
+    schedule = app.schedules.create("n", every=60, **astray)
+    app.queue("unserved").pause()
+    stranded = schedule.trigger()
+    assert schedule.update(metadata={"a": 1}).stats.pending == 1
+    schedule.update(task=tick, **({"queue": "default"} if "queue" in astray else {}))
+    drain(app, advance=130)
+    stranded.cancel()
+    assert (len(ticks), schedule.stats) == (2, {"pending": 0, "executed": 2, "errors": 0})
+
+
+def test_create_and_get_stay_current_and_the_rest_are_snapshots(app, monkeypatch):
+    tick, ticks = recorder(app)
+    created = app.schedules.create("n", tick, every=100)
+    live = [created, app.schedules.get("n")]
+    twins = [app.schedules.aget("n"), app.schedules.acreate("n", tick, every=100)]
+    snapshots = [*app.schedules.query(), *map(asyncio.run, twins)]
+    drain(app, advance=350)
+    assert [each.stats.executed for each in live + snapshots] == [3, 3, 0, 0, 0]
+    drain(app, advance=100)
+    assert created.last_run == ticks[3]
+    snapshots[0].disable()
+    assert (live[0].status, live[1].next_run) == ("disabled", None)
+
+    reads, read = [], app.store.read
+    monkeypatch.setattr(app.store, "read", lambda keys: reads.append(keys) or read(keys))
+    created.as_dict()
+    assert len(reads) == 1
+    created.delete()
+    assert created.stats.executed == 4
+
+
+@pytest.mark.parametrize("sort", ["name", "-name"])
+def test_a_page_by_name_reads_little_more_than_itself(app, monkeypatch, sort):
+    app.cron(every=60, name="n070 declared")(lambda: None)
+    names = [app.schedules.create(f"n{number:03}", "far.away", every=60).name for number in range(150)]
+    keys, read = [], app.store.read
+    monkeypatch.setattr(app.store, "read", lambda asked: keys.extend(asked) or read(asked))
+    found = page = app.schedules.query(sort=sort, limit=40)
+    assert 40 < len(keys) < 100
+    while page.next_cursor:
+        found = found + (page := app.schedules.query(sort=sort, limit=40, cursor=page.next_cursor))
+    assert [each.name for each in found] == sorted([*names, "n070 declared"], reverse=sort == "-name")
+    assert [each.name for each in app.schedules.query(sort=sort, limit=1, declared=True)] == ["n070 declared"]

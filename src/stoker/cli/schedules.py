@@ -67,7 +67,7 @@ def _understand(words: Sequence[str]) -> tuple[str | None, str, list[str]]:
 
 
 def _find(app: App, name: str) -> Schedule:
-    if schedule := app.schedules.get(name):
+    if schedule := app.schedules.snapshot(name):
         return schedule
     import difflib
 

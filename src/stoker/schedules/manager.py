@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 import msgspec
@@ -23,7 +24,7 @@ from stoker.schedules.schedule import Schedule, state_of
 from stoker.schedules.specs import AnyTask, ScheduleOptions, TickOptions, new_state, revise, with_job, with_ticks
 from stoker.stores.rows import WORKER_RECORDS
 from stoker.task import Task
-from stoker.twins import twin
+from stoker.twins import in_thread, twin
 
 if TYPE_CHECKING:
     from stoker.app import App
@@ -109,26 +110,51 @@ class Schedules:
                 notices.post(draft, name)
             return Schedule(app, name, state, read_pause(draft.read(PAUSE)))
 
-        return transact(app.store, create)
+        schedule = transact(app.store, create)
+        schedule._is_live = True
+        return schedule
 
-    acreate = twin(create)
+    async def acreate(
+        self, name: str, task: AnyTask | str, *, replace: bool = False, **options: Unpack[ScheduleOptions]
+    ) -> Schedule:
+        """The result is a snapshot, so that reading an attribute never blocks the loop."""
+        schedule = await in_thread(self.create, name, task, replace=replace, **options)
+        schedule._is_live = False
+        return schedule
 
     def get(self, name: str) -> Schedule | None:
+        if schedule := self.snapshot(name):
+            schedule._is_live = True
+        return schedule
+
+    async def aget(self, name: str) -> Schedule | None:
+        """The result is a snapshot."""
+        return await in_thread(self.snapshot, name)
+
+    def snapshot(self, name: str) -> Schedule | None:
         name = checks.name("A schedule's name", name)
         records = self._app.store.read([SCHEDULES + name, PAUSE])
         return next(iter(self._views({name: records.get(SCHEDULES + name)}, records.get(PAUSE))), None)
-
-    aget = twin(get)
 
     def query(
         self, *, sort: str = "name", limit: int = 50, cursor: str | None = None, **filters: Unpack[ScheduleFilters]
     ) -> SchedulePage:
         """A page of schedules, sorted by name, next_run, last_run or created_at. A minus sign reverses it."""
         query, store = Query(sort, limit, cursor, filters), self._app.store
+        if query.is_by_name:
+            return query.page(self._in_order(query))
         stored = {key.removeprefix(SCHEDULES): raw for key, raw in store.scan(SCHEDULES).items()}
         return query.page(self._views(dict.fromkeys(self.declared) | stored, store.read([PAUSE]).get(PAUSE)))
 
     aquery = twin(query)
+
+    def _in_order(self, query: Query) -> Iterator[Schedule]:
+        """By name from the cursor on, reading no more of them than are asked for."""
+        store = self._app.store
+        names = query.names(store, self.declared)
+        while batch := list(islice(names, query.batch)):
+            records = store.read([PAUSE, *[SCHEDULES + name for name in batch]])
+            yield from self._views({name: records.get(SCHEDULES + name) for name in batch}, records.get(PAUSE))
 
     def _views(self, records: Mapping[str, bytes | None], raw_pause: bytes | None) -> list[Schedule]:
         app, pause, now = self._app, read_pause(raw_pause), self._app.store.clock.now()
@@ -179,6 +205,6 @@ class Schedules:
         return register
 
     def _relay(self, event: str, listener: Callable[[Schedule, Any], object], job: Job[Any]) -> object:
-        if job.schedule is None or (schedule := self.get(job.schedule)) is None:
+        if job.schedule is None or (schedule := self.snapshot(job.schedule)) is None:
             return None
         return listener(schedule, schedule.stats if event == "stats" else job)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import base64
 import heapq
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
+from itertools import groupby, islice
 from typing import Any, TypedDict, get_args
 
 import msgspec
 
 from stoker import checks
 from stoker.codec import UNREADABLE, as_json_value
+from stoker.engine.ticks import SCHEDULES
 from stoker.errors import ConfigError
 from stoker.schedules.schedule import Schedule, ScheduleStatus
 from stoker.search import several
+from stoker.stores.contract import Store
 
 _SORTS = ("name", "next_run", "last_run", "created_at")
 
@@ -59,6 +62,16 @@ def _test(name: str, value: Any) -> Test:
     return lambda s: (at := getattr(s, field)) is not None and bool(at > value if side == "after" else at < value)
 
 
+def _stored_names(store: Store, after: str, batch: int) -> Iterator[str]:
+    key = SCHEDULES + after.partition("\0")[0]  # no name holds a NUL, and some stores refuse one
+    while True:
+        listed = store.listing(SCHEDULES, key, batch)
+        yield from [each.key.removeprefix(SCHEDULES) for each in listed]
+        if len(listed) < batch:
+            return
+        key = listed[-1].key
+
+
 class Query:
     """A schedule that has no time to sort by comes last in either direction, and equal times go by name."""
 
@@ -70,6 +83,8 @@ class Query:
         self._sort, self._field = sort, checks.one_of("a field to sort by", field, _SORTS)
         self._limit = checks.whole("limit", limit)
         self._after = None if cursor is None else self._read_cursor(cursor)
+        self.is_by_name = self._field == "name"
+        self.batch = min(max(self._limit + 1, 64), 500)  # how many to read at a time
 
     def _read_cursor(self, cursor: str) -> Position:
         try:
@@ -85,9 +100,20 @@ class Query:
             return True, 0, schedule.name
         return False, checks.instant("", at) * (-1 if self._sort.startswith("-") else 1), schedule.name
 
+    def names(self, store: Store, declared: Iterable[str]) -> Iterator[str]:
+        """For a sort by name: those beyond the cursor, in order."""
+        after = self._after[2] if self._after else ""
+        if self._sort == "-name":  # stores list only forwards
+            names = {*declared, *_stored_names(store, "", 1000)}
+            return iter(sorted([name for name in names if not after or name < after], reverse=True))
+        merged = heapq.merge(sorted(declared), _stored_names(store, after, self.batch))
+        return (name for name, _ in groupby(merged) if name > after)
+
     def page(self, schedules: Iterable[Schedule]) -> SchedulePage:
+        """For a sort by name, they must come in the order of `names`."""
         is_backwards, after = self._sort == "-name", self._after
-        found = {self._position(each): each for each in schedules if all(test(each) for test in self._tests)}
+        passing = (each for each in schedules if all(test(each) for test in self._tests))
+        found = {self._position(each): each for each in islice(passing, self._limit + 1 if self.is_by_name else None)}
         ahead = [at for at in found if after is None or (at < after if is_backwards else at > after)]
         chosen = heapq.nlargest(self._limit, ahead) if is_backwards else heapq.nsmallest(self._limit, ahead)
         page = SchedulePage(found[position] for position in chosen)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
@@ -73,13 +74,16 @@ def no_such_schedule(name: str) -> NotFound:
 
 
 class Schedule:
-    """A schedule as it was last read. `refresh()` reads it again, and so does every change made through it."""
+    """One from `create` or `get` is live: it reads the store whenever it is asked where it stands.
 
-    __slots__ = ("_app", "_is_undeclared", "_pause", "_state", "name")
+    Any other is a snapshot. `refresh()` reads either kind again, and so does every change made through it.
+    """
+
+    __slots__ = ("_app", "_is_live", "_is_undeclared", "_pause", "_state", "name")
 
     def __init__(self, app: App, name: str, state: State, pause: Pause, alive: Container[str] | None = None) -> None:
         """`alive` holds the live workers, if there are any."""
-        self.name = name
+        self.name, self._is_live = name, False
         self._app, self._state, self._pause = app, state, pause
         self._is_undeclared = (
             self.declared
@@ -89,7 +93,7 @@ class Schedule:
         )
 
     def __repr__(self) -> str:
-        return f"<Schedule {self.name} {self.status}>"
+        return f"<Schedule {self.name} {self._status()}>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schedule) and other.name == self.name
@@ -163,12 +167,22 @@ class Schedule:
 
     # Where it stands.
 
+    def _current(self) -> State:
+        if self._is_live:
+            with suppress(NotFound):  # one that was deleted stays as it was last read
+                self.refresh()
+        return self._state
+
     @property
     def enabled(self) -> bool:
-        return self._state.is_enabled
+        return self._current().is_enabled
 
     @property
     def status(self) -> ScheduleStatus:
+        self._current()
+        return self._status()
+
+    def _status(self) -> ScheduleStatus:
         try:
             timing_of(self._state.spec, 0)
         except ConfigError:
@@ -187,10 +201,10 @@ class Schedule:
         return next(iter(self.next_runs(1)), None)
 
     def next_runs(self, count: int = 5) -> list[datetime]:
-        state, count = self._state, checks.whole("count", count, most=1_000)
+        state, count = self._current(), checks.whole("count", count, most=1_000)
         if state.spec.max_runs is not None:
             count = min(count, state.spec.max_runs - state.ticked - len(state.owed))
-        if self.status != "active" or count < 1:
+        if self._status() != "active" or count < 1:
             return []
         timing, ended_at = timing_of(state.spec, state.next_tick), self._pause.ended_at
         coming = [state.next_tick if state.next_tick > ended_at else timing.tick_after(ended_at)]
@@ -205,27 +219,31 @@ class Schedule:
     @property
     def last_run(self) -> datetime | None:
         """The `scheduled_for` of its newest job."""
-        return as_datetime(self._state.last_tick) if self._state.last_tick else None
+        return as_datetime(tick) if (tick := self._current().last_tick) else None
 
     @property
     def last_error(self) -> RunError | None:
         """Of the last job that failed for good."""
-        return self._state.last_error
+        return self._current().last_error
 
     @property
     def stats(self) -> Stats:
-        return Stats(pending=self._state.pending, executed=self._state.executed, errors=self._state.errors)
+        state = self._current()
+        return Stats(pending=state.pending, executed=state.executed, errors=state.errors)
 
     def as_dict(self) -> dict[str, Any]:
         """Everything about the schedule, as plain JSON values."""
-        fields = {name: getattr(self, name) for name in _FIELDS}
-        fields.update(arguments=msgspec.Raw(self._state.spec.arguments), stats=self.stats, next_runs=self.next_runs())
+        self._current()
+        still = copy.copy(self) if self._is_live else self
+        still._is_live = False
+        fields = {name: getattr(still, name) for name in (*_FIELDS, "stats")}
+        fields.update(arguments=msgspec.Raw(still._state.spec.arguments), next_runs=still.next_runs())
         values: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
         return values
 
     def refresh(self) -> Self:
         """Read the schedule again. Raises NotFound if it is gone."""
-        if (found := self._app.schedules.get(self.name)) is None:
+        if (found := self._app.schedules.snapshot(self.name)) is None:
             raise no_such_schedule(self.name)
         self._state, self._pause, self._is_undeclared = found._state, found._pause, found._is_undeclared
         return self

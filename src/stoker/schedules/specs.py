@@ -127,6 +127,9 @@ def revise(state: State, spec: Spec, switch: bool | None, now: int) -> None:
     """Ticks are made up for only if they came while the schedule was on, and under the timing that it still has."""
     old, was_on = state.spec, state.is_on
     state.spec, state.switch, state.mould = spec, switch, None
+    if (old.task, old.home, old.job.get("queue")) != (spec.task, spec.home, spec.job.get("queue")):
+        # No worker may be left that can run its older jobs, so it stops counting them and waiting for them.
+        state.pending = state.first_stamp = 0
     if (old.cron, old.every) != (spec.cron, spec.every) or (spec.cron and old.timezone != spec.timezone):
         state.next_tick, state.owed = timing_of(spec, now).tick_after(now), []
     elif state.is_on and not was_on:
