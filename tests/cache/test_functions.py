@@ -1,5 +1,6 @@
 """Cached functions: their keys, their results, and what is refused."""
 
+import asyncio
 import enum
 import functools
 import inspect
@@ -7,6 +8,7 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -16,7 +18,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 
-from stoker import ConfigError, InvalidArguments, TooLarge
+from stoker import App, ConfigError, InvalidArguments, TooLarge
 from stoker.testing import drain
 from tests.api.tools import in_loop
 
@@ -228,3 +230,58 @@ def test_what_cannot_be_cached_is_refused_where_it_is_declared(local):
     ):
         with pytest.raises(ConfigError, match=reason):
             declare()
+
+
+def test_closures_and_wrappers_have_keys_of_their_own(local):
+    def make(tenant):
+        @App("memory://").cache.cached
+        def price(x: int) -> str:
+            return f"{tenant}{x}"
+
+        return price
+
+    def times(factor, function):
+        return functools.wraps(function)(lambda x: function(x) * factor)
+
+    def base(x: int) -> int:
+        return x
+
+    assert make("a").key(1) == make("a").key(1) != make("b").key(1)
+    assert "hunter2" not in make("hunter2").key(1)
+    negated = functools.wraps(base)(lambda x: -base(x))
+    assert [local.cached(each)(1) for each in (base, times(2, base), times(3, base), negated)] == [1, 2, 3, -1]
+
+
+def test_a_method_of_a_pydantic_model(local):
+    class Basket(pydantic.BaseModel):
+        items: int
+
+        @local.cached
+        def total(self) -> int:
+            return self.items * 2
+
+    assert [Basket(items=items).total() for items in (1, 2, 1)] == [2, 4, 2]
+    assert local.stats()["hits"] == 1
+    assert not inspect.iscoroutinefunction(local.cached(functools.partial(round, ndigits=1), key="{number}"))
+
+
+@pytest.mark.parametrize("template", ["{a}:{b}", "{a}{b}", "{a},{b}!", "{a}'{b}", "{a}::{b}"])
+def test_a_template_keeps_different_arguments_apart(local, template):
+    f = local.cached(lambda a, b: None, key=template)
+    values = ["", "x", "y", "xy", "x:y", "y:x", "x:", ":x", "'x:y'", "'", None, "None", True, "True", (1, 2), "(1,2)"]
+    pairs = list(itertools.product(values, repeat=2))
+    assert len({f.key(*pair) for pair in pairs}) == len(pairs)
+
+
+def test_a_template_leaves_ordinary_values_readable(local):
+    f = local.cached(lambda a, b: None, key="user:{a}:{b}")
+    assert [f.key(7, "a@b.c"), f.key("7", "https://b.c/")] == ["user:7:a@b.c", "user:7:https://b.c/"]
+
+
+def test_brief_event_loops_leave_no_threads(cache):
+    cache.set("a", 1)
+    before = threading.active_count()
+    for _ in range(30):
+        cache.loads.shelf.reads_at_once = False
+        assert asyncio.run(cache.aget("a")) == 1
+    assert threading.active_count() < before + 15

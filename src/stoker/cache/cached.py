@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from stoker import checks
@@ -45,7 +45,7 @@ class Cached(Generic[P, R, T]):
             )
         functools.update_wrapper(self, function, updated=())
         # With these, inspect takes it for the function, and frameworks know whether to await it.
-        for attribute in ("__code__", "__defaults__", "__kwdefaults__", "__globals__"):
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"):
             with suppress(AttributeError):
                 setattr(self, attribute, getattr(function, attribute))
         self.function: Callable[P, R] = function
@@ -64,6 +64,13 @@ class Cached(Generic[P, R, T]):
 
     def __repr__(self) -> str:
         return f"<Cached {self.name}>"
+
+    if not TYPE_CHECKING:
+
+        @property
+        def __class__(self) -> type:
+            """In a model's body, pydantic takes whatever is not a function for a field."""
+            return FunctionType if hasattr(self, "__code__") else type(self)
 
     @functools.cached_property
     def _codec(self) -> ValueCodec:

@@ -10,12 +10,12 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from stoker.bridge import Bridge
-from stoker.cache.reader import Reader
 from stoker.cache.shelf import Entry, Shelf, Swap
 
 T = TypeVar("T")
 
 _TIME_TO_TIDY = 0.5
+_GUESSED_SIZE = 16 << 10  # of a value yet to be read, which bounds how many are read together
 
 
 class Flight(Future[bytes | Exception | None]):
@@ -75,13 +75,13 @@ class BridgedCaller(AsyncCaller):
 
     def __init__(self, shelf: Shelf) -> None:
         super().__init__(shelf)
-        self._reader = Reader(shelf)
+        self._reads = Bridge[str, Entry | None](shelf.read_many, lambda key: _GUESSED_SIZE)
         self._swaps = Bridge[Swap, bool](shelf.swap, lambda swap: len((swap.new and swap.new.value) or b""))
 
     async def read(self, key: str) -> Entry | None:
         if self._shelf.reads_at_once:
             return self._shelf.read(key)
-        return await self._reader.read(key)
+        return (await self._reads.submit(asyncio.get_running_loop(), [key]))[0]
 
     async def swap(self, swap: Swap) -> bool:
         return (await self._swaps.submit(asyncio.get_running_loop(), [swap]))[0]

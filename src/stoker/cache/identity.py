@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import inspect
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -46,6 +49,28 @@ def identity(value: Any, depth: int = MAX_DEPTH) -> str:
     if isinstance(value, type):
         return qualified_name(value)
     return f"{qualified_name(kind)}({_contents(value, depth)})"
+
+
+def surroundings(function: Any) -> str:
+    """What tells functions of one name apart: their wrappers, and the constants that they close over.
+
+    It is hashed, since a constant may be a secret, and is empty if there are none.
+    """
+    wrappers: list[Any] = []
+    innermost = inspect.unwrap(function, stop=wrappers.append)
+    parts = [each.__code__.co_qualname for each in wrappers if inspect.isfunction(each)]
+    for layer in filter(inspect.isfunction, [*wrappers, innermost]):
+        for name, cell in zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True):
+            with suppress(ValueError, RecursionError, NoIdentity):  # the first is for a cell that is still empty
+                if _is_constant(value := cell.cell_contents):
+                    parts.append(f"{name}={identity(value)}")
+    return "@" + hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest() if parts else ""
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_constant, value))
+    return type(value) in _BY_REPR or issubclass(type(value), Enum)
 
 
 def _contents(value: Any, depth: int) -> str:

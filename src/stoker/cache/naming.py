@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from stoker.cache.identity import LITERALS, NoIdentity, identity
+from stoker.cache.identity import LITERALS, NoIdentity, identity, surroundings
 from stoker.cache.keys import checked_key
 from stoker.codec import MAX_DEPTH, as_json_value
 from stoker.errors import InvalidArguments, TooLarge
@@ -18,6 +19,8 @@ KeyOf = Callable[[tuple[Any, ...], dict[str, Any]], str]
 
 _Parameter = inspect.Parameter
 _LONGEST_SHOWN = 200  # characters of arguments; more are hashed
+# Text that could be taken for a value of another type, or for one in quotes.
+_MISLEADING = re.compile(r"""None|True|False|[br]?['"].*|[\w.<>]*\(.*\)|\[.*\]|\{.*\}""", re.DOTALL)
 
 
 def naming(name: str, function: Callable[..., Any], key: str | Callable[..., str] | None) -> KeyOf:
@@ -36,6 +39,7 @@ def naming(name: str, function: Callable[..., Any], key: str | Callable[..., str
 class _Parameters:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name, self._signature = name, inspect.signature(function)
+        self._surroundings = surroundings(function)
         self._all = list(self._signature.parameters.values())
         self.names = list(self._signature.parameters)
         kinds = [parameter.kind for parameter in self._all]
@@ -72,7 +76,7 @@ class _Parameters:
             text = ",".join(map(self._identity_of, self._all, values))
         if len(text) > _LONGEST_SHOWN:
             text = "#" + hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
-        return f"{self._name}({text})"
+        return f"{self._name}({text}){self._surroundings}"
 
     def _identity_of(self, parameter: _Parameter, value: object) -> str:
         what = f"{self._name}: argument {parameter.name!r}"
@@ -92,7 +96,22 @@ class _Parameters:
 class _KeyTemplate(Template):
     """It reads the arguments themselves, so that "{self.id}" needs no JSON form of `self`."""
 
-    def _look_up(self, path: list[str], value: Any) -> str:
+    def __init__(self, what: str, text: object) -> None:
+        super().__init__(what, text)
+        # A field ends at the first character of the text after it, unless it is in quotes. The last needs no end.
+        last = max([index for index, (_, path) in enumerate(self._parts) if path], default=0)
+        self._fields = [
+            (literal, path, self._parts[index + 1][0][:1].strip("'\"") if index < last else None)
+            for index, (literal, path) in enumerate(self._parts)
+        ]
+
+    def render(self, arguments: Mapping[str, Any]) -> str:
+        text = ""
+        for literal, path, end in self._fields:
+            text += literal + self._field(path, arguments, end) if path else literal
+        return text
+
+    def _field(self, path: list[str], value: Any, end: str | None) -> str:
         try:
             for step in path:
                 value = value[step] if type(value) is dict or isinstance(value, Mapping) else getattr(value, step)
@@ -103,9 +122,12 @@ class _KeyTemplate(Template):
                 if isinstance(plain := as_json_value("", value), str | int):
                     value = plain
         try:
-            return value if type(value) is str else identity(value)
+            text = value if type(value) is str else identity(value)
         except (NoIdentity, RecursionError):
             raise InvalidArguments(
                 f"{'.'.join(path)!r} in the key {self.text!r} is a {type(value).__name__}, which has no identity "
                 "that lasts beyond this process. Name one of its attributes instead."
             ) from None
+        if end is not None and end in text:
+            return repr(text) if type(value) in (str, int, float) else f"r{text!r}"
+        return repr(text) if type(value) is str and _MISLEADING.fullmatch(text) else text
