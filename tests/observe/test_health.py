@@ -4,10 +4,12 @@ import sys
 import threading
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from stoker import App, ConfigError, Unsupported
+from stoker.observe import checking
 from stoker.worker.dispatcher import Dispatcher
 from tests.observe.tools import scrape
 from tests.support.places import wait_for
@@ -78,9 +80,23 @@ def test_a_check_that_hangs_takes_few_threads_and_can_recover(app):
     release, calls = threading.Event(), []
     app.health.check("hangs", timeout=0.02, live=True)(lambda: (calls.append(1), release.wait()))
     assert {app.health.report("live")["status"] for _ in range(10)} == {"unhealthy"}
-    wait_for(lambda: len(calls) == 3)
+    wait_for(lambda: len(calls) >= 3)
     release.set()
     wait_for(lambda: app.health.report("live")["status"] == "healthy")
+
+
+def test_a_check_whose_runs_hang_for_good_is_tried_again_ever_more_rarely(monkeypatch):
+    clock, release = SimpleNamespace(monotonic=lambda: now), threading.Event()
+    monkeypatch.setattr(checking, "time", clock)
+    check, began = checking.Check(release.wait, 1, ()), set()
+    try:
+        for now in range(25):  # noqa: B007 - the clock reads it
+            began.add(check.start().deadline - 1)
+        assert sorted(began) == [0, 1, 2, 5, 10, 19]
+        check.function, now = lambda: True, 36
+        assert [check.start().future.result(30)["status"] for _ in range(2)] == ["healthy"] * 2
+    finally:
+        release.set()
 
 
 def test_a_coroutine_keeps_its_loop(app):

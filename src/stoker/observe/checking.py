@@ -69,10 +69,14 @@ class Check:
         """A coroutine runs on `loop`, or else on a loop that this check keeps."""
         with self._lock:
             running = self._running = [attempt for attempt in self._running if not attempt.future.done()]
-            if not running or (not running[-1].time_left() and len(running) < _MOST_STUCK):
+            if not running or time.monotonic() >= running[-1].deadline + self._pause(len(running)):
                 future = on_thread("check", lambda: self._run(loop))
                 running.append(Attempt(future, time.monotonic() + self.timeout, self.timeout))
             return running[-1]
+
+    def _pause(self, stuck: int) -> float:
+        """It doubles with each run that hangs, so threads stay few and a recovery is still seen."""
+        return 0 if stuck < _MOST_STUCK else self.timeout * (2 << (stuck - _MOST_STUCK))
 
     def _run(self, loop: Loop | None) -> Result | None:
         began = time.monotonic()
