@@ -12,6 +12,7 @@ from stoker import ConfigError, InvalidArguments, Keep, LeaseLost, TooLarge
 from stoker.messages import holds
 from stoker.testing import drain
 from tests.api.tools import echo_task, in_loop, nonzero, only_on
+from tests.support.places import wait_for
 
 from .tools import advance, before_next, calls_of, lease_reminders, pop_all
 
@@ -186,3 +187,26 @@ def test_a_damaged_message_fails_and_holds_up_no_other(q, tmp_path):
         connection.execute("UPDATE stoker_jobs SET payload = '{' WHERE id = ?", [damaged.id])
     assert q.pop() == 2
     assert (damaged.refresh().status, damaged.raw_arguments) == ("failed", b"{")
+
+
+@pytest.mark.parametrize("role", ["pusher", "taker", "worker"])
+def test_a_client_keeps_messages_as_long_as_another_has_declared(make_app, role):
+    owner, client = make_app(), make_app()
+    declared, q = owner.queue("kept", keep_failed=Keep(days=365)), client.queue("kept")
+    (declared if role == "pusher" else q).push_many([1, 2], attempts=1)
+    (declared if role == "taker" else q).take().fail("why")
+    q.pop()
+    if role == "worker":
+        with owner.worker():
+            wait_for(lambda: owner.store.read(["keep:kept"]))
+    for days, left in [(40, {"failed": 1}), (330, {})]:
+        advance(client, days * 86_400)
+        q.pop(), q.pop(), q.pop()
+        assert nonzero(q.counts()) == left
+
+
+def test_leases_that_keep_running_out_blame_no_worker(app, q):
+    message = q.push(1)
+    while q.take(lease=60):
+        advance(app, 61)
+    assert message.refresh().errors[-1].message == "Its lease ran out, and that makes 10 lost deliveries."

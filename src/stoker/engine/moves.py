@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.checks import as_datetime
-from stoker.engine.formats import MAX_ERRORS, Notes, RunError, describe_error, read_notes
+from stoker.engine.formats import LEASE_HOLDER, MAX_ERRORS, Notes, RunError, describe_error, read_notes
 from stoker.errors import ProcessDied
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import (
@@ -139,7 +139,8 @@ def interrupted(row: Row, now: int, cause: str, *, suspect: bool = False, lost: 
     if notes.once:
         return failed_outright(row, ProcessDied(f'{cause}, and on_crash="fail" forbids a second run.'), now)
     if notes.losses >= MAX_LOSSES:
-        return failed_outright(row, ProcessDied(f"{cause}, and that makes {MAX_LOSSES} lost workers."), now)
+        losses = "deliveries" if row.worker.startswith(LEASE_HOLDER) else "workers"
+        return failed_outright(row, ProcessDied(f"{cause}, and that makes {MAX_LOSSES} lost {losses}."), now)
     return _queue_again(row, notes, now, attempt=row.attempt - 1, started_at=0)
 
 

@@ -13,8 +13,9 @@ from stoker.bridge import Bridges
 from stoker.checks import Duration
 from stoker.codec import ValueCodec, check_size
 from stoker.engine.formats import message_name
-from stoker.errors import InvalidArguments
+from stoker.errors import InvalidArguments, StokerError
 from stoker.job import Job
+from stoker.messages import keeping
 from stoker.messages.claims import Ask, Claims
 from stoker.messages.delivery import DEFAULT_LEASE, Delivery, lease_seconds
 from stoker.messages.holds import Holds
@@ -24,7 +25,7 @@ from stoker.messages.subscribers import SubscriberDecorator, SubscriberOptions, 
 from stoker.options import JobOptions, checked, supported
 from stoker.prepared import Envelope, Prepared
 from stoker.stores.rows import MESSAGE_LANE
-from stoker.twins import twin
+from stoker.twins import in_thread, twin
 
 if TYPE_CHECKING:
     from stoker.app import App
@@ -60,6 +61,7 @@ class MessageCalls:
         self.name = name
         self.pace: Pace | None = None  # of its subscriber
         self._envelope: Envelope | None = None
+        self._shared_at = -1  # the app's revision when its Keep was last made known
 
     @cached_property
     def leases(self) -> Leases:
@@ -78,17 +80,42 @@ class MessageCalls:
 
     def push(self, data: Any, **options: Unpack[PushOptions]) -> Job[Any]:
         """Store any plain JSON value. When this returns, it is as durable as the store allows."""
-        return self.app.producer.send([self.prepare_json(_as_json(data), options)])[0]
+        job = self.app.producer.send([self.prepare_json(_as_json(data), options)])[0]
+        if self._must_share_keeps(options):
+            self._share_keeps()
+        return job
 
     async def apush(self, data: Any, **options: Unpack[PushOptions]) -> Job[Any]:
-        return (await self.app.producer.asend([self.prepare_json(_as_json(data), options)]))[0]
+        job = (await self.app.producer.asend([self.prepare_json(_as_json(data), options)]))[0]
+        if self._must_share_keeps(options):
+            await in_thread(self._share_keeps)
+        return job
 
     def push_many(self, items: Iterable[Any], **options: Unpack[PushOptions]) -> list[Job[Any]]:
         """Store up to 50,000 messages or 64 MiB, in this order, all or none."""
-        return self.app.enqueue_many(self._prepare_many(items, options))
+        jobs = self.app.enqueue_many(self._prepare_many(items, options))
+        if self._must_share_keeps(options):
+            self._share_keeps()
+        return jobs
 
     async def apush_many(self, items: Iterable[Any], **options: Unpack[PushOptions]) -> list[Job[Any]]:
-        return await self.app.aenqueue_many(self._prepare_many(items, options))
+        jobs = await self.app.aenqueue_many(self._prepare_many(items, options))
+        if self._must_share_keeps(options):
+            await in_thread(self._share_keeps)
+        return jobs
+
+    def _must_share_keeps(self, options: Mapping[str, Any]) -> bool:
+        """Once, and never beside a caller's transaction, whose locks our write might wait for."""
+        if self._shared_at == self.app.revision or options.get("connection") is not None:
+            return False
+        self._shared_at = self.app.revision
+        return self.app.settings.keeps_jobs and bool(keeping.declared(self.app, self.name))
+
+    def _share_keeps(self) -> None:
+        try:
+            keeping.agreed(self.app, self.name)
+        except StokerError:  # the push itself has succeeded, and the next one tries again
+            self._shared_at = -1
 
     def prepare_json(self, data: bytes, options: Mapping[str, Any] | None = None) -> Prepared[Any]:
         """A message for `app.enqueue_many`, from JSON text that is known to be valid."""

@@ -22,6 +22,7 @@ from stoker.engine.formats import LEASE_HOLDER, message_name, read_notes
 from stoker.engine.records import pause_record
 from stoker.engine.retention import prune
 from stoker.errors import InvalidArguments, StokerError
+from stoker.messages import keeping
 from stoker.messages.leases import NEVER, Lease, Leases, ending
 from stoker.messages.waiting import AsyncWaiter, Waiter, hints_so_far
 from stoker.options import Keep
@@ -216,10 +217,10 @@ class Claims:
         """One batch at most. Whoever takes the work out of `_pruning` has it to itself."""
         store = self._app.store
         if not self._pruning and not 0 <= now - self._pruned_at < _RETENTION_EVERY:
-            self._pruned_at = now
+            self._pruned_at, policy = now, keeping.agreed(self._app, self._queue)
             # Retention cannot tell jobs from messages, and how long jobs are kept is for their workers to say.
             if not store.tally(Filter([self._queue], FINISHED, messages=False), []):
-                self._pruning.append(prune(store, self._queue, self._app.policy("", self._queue)))
+                self._pruning.append(prune(store, self._queue, policy))
         if self._pruning:
             with suppress(IndexError):
                 if next(batches := self._pruning.pop(), 0):

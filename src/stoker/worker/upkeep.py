@@ -21,6 +21,7 @@ from stoker.engine.retention import prune
 from stoker.engine.settle import decide_and_settle
 from stoker.errors import StokerError
 from stoker.logs import Logger
+from stoker.messages import keeping
 from stoker.schedules.firing import Firing
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, WORKER_RECORDS, Move, Row
@@ -154,7 +155,7 @@ class Upkeep:
     async def _keep_firing(self) -> None:
         firing, clock = self._firing, self._desk.store.clock
         look_at = time.monotonic() + _NOTICES_EVERY
-        while True:
+        while not self.is_stopping:
             if firing.next_due <= clock.estimate():
                 if (made := await self.attempt("Firing schedules", firing.fire)) is None:
                     await asyncio.sleep(_NOTICES_EVERY)
@@ -212,7 +213,9 @@ class Upkeep:
         if linked is None:
             return
         for queue in self._desk.lanes.queues:
-            batches = prune(app.store, queue, app.policy("", queue))
+            if (policy := await self.attempt("Retention", partial(keeping.for_worker, app, queue))) is None:
+                continue
+            batches = prune(app.store, queue, policy)
             while await self.attempt("Retention", partial(next, batches, 0)):
                 pass
         while await self.attempt("Retention", partial(flows.tidy, app.store)):
