@@ -7,6 +7,7 @@ from typing import Any
 
 import benchmarks
 from benchmarks import report
+from benchmarks.chart import as_svg
 from benchmarks.environments import find_python
 from benchmarks.harness import Harness, plan
 from benchmarks.measures import BULK, MEASURES
@@ -41,6 +42,8 @@ def main() -> int:
     print(f"\n{report.as_text(harness.results)}")
     if options.json:
         options.json.write_text(report.as_json(harness.results) + "\n")
+    if options.chart:
+        options.chart.write_text(as_svg(harness.results))
     return 1 if harness.results.problems else 0
 
 
@@ -65,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--python", metavar="PATH", help="the Python for all systems (default: 3.13, 3.12, or this one)")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures there")
+    add("--chart", type=Path, metavar="FILE", help="also draw the drains there, as SVG")
     return parser
 
 

@@ -19,6 +19,7 @@ from stoker.errors import Unsupported
 from stoker.events import event_of
 from stoker.job import Job, UnstoredJob
 from stoker.loops import new_loop, outside_any_loop
+from stoker.messages import keeping
 from stoker.prepared import Prepared, rows_for
 from stoker.running import Run, current_run
 from stoker.schedules.firing import NEVER, Firing
@@ -209,7 +210,7 @@ class Drain(InlineHost):
             self._presence.leave()
             self.app.history.finish()
         for queue in self._desk.lanes.queues:
-            sum(prune(self.app.store, queue, self.app.policy("", queue)))
+            sum(prune(self.app.store, queue, keeping.for_worker(self.app, queue)))
         while flows.tidy(self.app.store):
             pass
         return runs

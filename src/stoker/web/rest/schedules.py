@@ -37,7 +37,7 @@ _EXISTED: dict[int | str, dict[str, Any]] = {200: {"model": shapes.Schedule, "de
 
 
 def _found(request: Request, name: str) -> Schedule:
-    if (schedule := app_of(request).schedules.get(name)) is None:
+    if (schedule := app_of(request).schedules.snapshot(name)) is None:
         raise no_such_schedule(name)
     return schedule
 
@@ -60,8 +60,8 @@ def _store(request: Request, name: str, body: shapes.WholeSchedule, *, replace: 
     schedules = app_of(request).schedules
     options = body.given("name", "task")
     options["arguments"] = arguments_for(request, body.task, body.arguments)
-    is_new = schedules.get(name) is None
-    with _conflict_if(lambda: (rival := schedules.get(name)) and (rival.declared or not replace)):
+    is_new = schedules.snapshot(name) is None
+    with _conflict_if(lambda: (rival := schedules.snapshot(name)) and (rival.declared or not replace)):
         schedule = schedules.create(name, body.task, replace=replace, **options)
     return Json(schedule.as_dict(), 201 if is_new else 200, location(request, "schedules", name))
 

@@ -25,7 +25,7 @@ _WITHHELD = "(The message is not shown: its job is gone, and it may hold a secre
 
 def _found(visit: Visit, name: str) -> Schedule:
     visit.app.settings.need_records("A schedule")
-    if (schedule := visit.app.schedules.get(name)) is None:
+    if (schedule := visit.app.schedules.snapshot(name)) is None:
         raise no_such_schedule(name)
     return schedule
 
