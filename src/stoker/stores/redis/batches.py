@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, countOf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -67,7 +67,7 @@ def of_adds(rows: Sequence[Row], blobs: Blobs) -> list[Batch]:
 
 
 def _are_alike(rows: Sequence[Row]) -> bool:
-    return len(set(map(_state_when_added, rows))) == 1
+    return bool(rows) and countOf(map(_state_when_added, rows), _state_when_added(rows[0])) == len(rows)
 
 
 def _of_like_adds(rows: Sequence[Row], blobs: Blobs, alike: bool, has_queue_to_itself: bool) -> Batch:

@@ -6,7 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, countOf
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from stoker.stores.sql.store import Session
 
 _with_names = lru_cache(maxsize=512)(tables.with_names)
 added_values = attrgetter(*tables.ADDED)
+_shared_values, _own_values = attrgetter(*statements.SHARED), attrgetter("id", "payload")
 _moved_values = attrgetter("old.seq", "old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
 
 FileId = tuple[int, int]
@@ -69,8 +70,14 @@ class SqliteSession(Session):
     def release(self, releases: Sequence[Release], now: int) -> None:
         self.run_each(statements.RELEASE, [(now, each.token, each.parked_on, each.count) for each in releases])
 
-    def stage_rows(self, rows: Sequence[Row]) -> None:
+    def stage_rows(self, rows: Sequence[Row]) -> tuple[str, Sequence[object]]:
+        """Returns the statement that adds them, and its parameters."""
+        shared = _shared_values(rows[0])
+        if countOf(map(_shared_values, rows), shared) == len(rows):
+            self._stage("added", statements.STAGE_ALIKE_ROW, map(_own_values, rows))
+            return statements.INSERT_STAGED_ALIKE, shared
         self._stage("added", statements.STAGE_ROW, map(added_values, rows))
+        return statements.INSERT_STAGED, ()
 
     def stage_moves(self, moves: Sequence[Move]) -> list[int]:
         """Returns the routes that the moves take."""

@@ -52,6 +52,7 @@ STAGING_TABLES = (
     f"CREATE TEMP TABLE moved (route, seq, id, old_token, {_MOVABLE})",
 )
 STAGE_ROW = f"INSERT INTO temp.added VALUES ({_ADDED_MARKS})"
+STAGE_ALIKE_ROW = "INSERT INTO temp.added (id, payload) VALUES (?, ?)"
 STAGE_MOVE = f"INSERT INTO temp.moved VALUES (?, ?, ?, ?, {', '.join('?' * len(MOVABLE))})"
 
 # A finished row keeps its number, to take its place again on a retry. AUTOINCREMENT would cost
@@ -59,6 +60,13 @@ STAGE_MOVE = f"INSERT INTO temp.moved VALUES (?, ?, ?, ?, {', '.join('?' * len(M
 _LAST_SEQ = "max(coalesce((SELECT max(seq) FROM {jobs}), 0), coalesce((SELECT max(seq) FROM {history}), 0))"
 INSERT_ROW = f"INSERT INTO {{jobs}} (seq, {_ADDED}) VALUES ({_LAST_SEQ} + 1, {_ADDED_MARKS})"
 INSERT_STAGED = f"INSERT INTO {{jobs}} (seq, {_ADDED}) SELECT {_LAST_SEQ} + rowid, {_ADDED} FROM temp.added"
+
+# Rows that differ in id and payload alone have the rest bound once.
+SHARED = tuple(column for column in ADDED if column not in ("id", "payload"))
+INSERT_STAGED_ALIKE = (
+    f"INSERT INTO {{jobs}} (seq, id, payload, {', '.join(SHARED)}) "
+    f"SELECT {_LAST_SEQ} + rowid, id, payload, {', '.join('?' * len(SHARED))} FROM temp.added"
+)
 
 
 def drop_stale(number: int, route: Route) -> str:

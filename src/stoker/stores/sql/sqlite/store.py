@@ -220,13 +220,16 @@ class SqliteStore(SqlStore[SqliteSession]):
     # The hot path.
 
     def add(self, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+
         # One statement with no BEGIN: a task that holds the GIL cannot catch us holding the lock.
         def insert(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
             if len(rows) == 1:
                 _when_unlocked(seat, lambda: session.run_plain(statements.INSERT_ROW, added_values(rows[0])))
                 return
-            session.stage_rows(rows)
-            _when_unlocked(seat, lambda: session.run(statements.INSERT_STAGED))
+            adding = session.stage_rows(rows)
+            _when_unlocked(seat, lambda: session.run_plain(*adding))
             with suppress(sqlite3.Error):
                 session.run("DELETE FROM temp.added")
 
