@@ -5,7 +5,6 @@
 A drain is timed by the store, from the first start to the last end. The worker is `stoker worker --concurrency 100`.
 """
 
-import asyncio
 import compileall
 import os
 import subprocess
@@ -19,32 +18,13 @@ import psutil
 
 import stoker
 from benchmarks.drains import Case, Run, medians
+from benchmarks.runtime.workload import app, flaky, nothing, sleep
 from benchmarks.trial import PAYLOAD
-from stoker import App, Backoff, Keep, current_job
 from tests.support.proxy import Proxy
 
 JOBS = 50_000
 STORED = 1_000_000
 QUEUES = [f"queue {number}" for number in range(200)]
-
-app = App(backoff=Backoff.fixed(0))
-app.queue("default", keep_completed=Keep())
-
-
-@app.task(name="nothing")
-async def nothing(payload: Any) -> None:
-    pass
-
-
-@app.task(name="sleep")
-async def sleep(seconds: float) -> None:
-    await asyncio.sleep(seconds)
-
-
-@app.task(name="flaky")
-async def flaky(fails: bool) -> None:
-    if fails and current_job().attempt == 1:
-        raise ConnectionError("on purpose")
 
 
 def backlog(run: Run, count: int = JOBS, payload: Any = PAYLOAD) -> int:
@@ -74,7 +54,7 @@ def four_workers(run: Run) -> float:
 
 
 def beside_a_producer(run: Run) -> float:
-    """Of the backlog, while another process enqueues one job after another."""
+    """Of the backlog, while this process enqueues one job after another."""
     backlog(run)
     stop = threading.Event()
 
@@ -171,7 +151,7 @@ CASES: dict[str, Case] = {
 UNITS = {"idle": "% of a core", "import": "ms"}
 
 if __name__ == "__main__":
-    for store, figures in medians(__doc__, app, "benchmarks.conditions:app", CASES):
+    for store, figures in medians(__doc__, app, "benchmarks.runtime.workload:app", CASES):
         for case, figure in figures.items():
             share = f"{figure / figures['plain']:5.0%} of plain" if "plain" in figures else ""
             shown = f"{figure:>8.1f} {UNITS[case]}" if case in UNITS else f"{figure:>8,.0f} jobs/s {share}"

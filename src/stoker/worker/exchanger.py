@@ -112,7 +112,8 @@ class Exchanger:
 
     async def keep_ticking(self) -> None:
         while True:
-            await asyncio.sleep(_TICK)
+            is_idle = not (self.ledger.tickets or self._is_stopping)
+            await asyncio.sleep(max(_TICK, is_idle * (self._claimed_at + _POLL + 0.002 - time.monotonic())))
             self.crew.inspect()
             self.dispatcher.take_back()
             self.dispatcher.dispatch()
