@@ -24,7 +24,7 @@ from benchmarks.stores import STORES
 from benchmarks.systems import System
 from stoker import App
 
-_FOR_SERVERS = (".[redis,postgres]", "trustme")
+_FOR_SERVERS = (".[redis,postgres,mysql,mongo]", "trustme")
 PEERS = System("cache", (), (), ("--editable", *_FOR_SERVERS, "cashews", "diskcache"), "defaults")
 KEYS = 200
 SIZES = {"100 B": 1, "20 kB": 200}  # rows in a result
