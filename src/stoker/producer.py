@@ -22,7 +22,7 @@ from stoker.prepared import MAX_BYTES, MAX_JOBS, Envelope, Prepared, rows_for
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import PartlyAdded
 from stoker.stores.rows import Row
-from stoker.stores.sql.callers import without_loop
+from stoker.threads import without_loop
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:

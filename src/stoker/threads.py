@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -29,3 +29,13 @@ def on_thread(role: str, work: Callable[[], T]) -> Future[T]:
 
     start_thread(role, run)
     return done
+
+
+def without_loop(steps: Coroutine[Any, Any, T]) -> T:
+    """Run, on this thread, a coroutine that serves sync callers too, and for them never suspends."""
+    try:
+        steps.send(None)
+    except StopIteration as finished:
+        answer: T = finished.value
+        return answer
+    raise AssertionError("the steps of a blocking caller were suspended")

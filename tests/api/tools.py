@@ -97,7 +97,9 @@ async def eventually(condition):
 
 
 def leftovers(app):
-    """The records that jobs have left behind. Those of tasks, live workers and the charts are not."""
+    """The records that jobs have left behind. Those of declarations, live workers and the charts are not."""
     return {
-        key: value for key, value in app.store.scan("").items() if not key.startswith(("task:", "worker:", "history:"))
+        key: value
+        for key, value in app.store.scan("").items()
+        if not key.startswith(("task:", "worker:", "history:", "keep:"))
     }

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from stoker import checks
 from stoker.cache.cached import Cached, CachedDecorator
-from stoker.cache.callers import Caller, at_once
+from stoker.cache.callers import Caller
 from stoker.cache.keys import Pattern, checked_key
 from stoker.cache.loads import MISSING, Loads
 from stoker.cache.shelf import Entry, Shelf, Swap
@@ -25,6 +25,7 @@ from stoker.logs import Logger
 from stoker.stores import resolve_url, store_for
 from stoker.stores.contract import Store
 from stoker.stores.urls import hide_password
+from stoker.threads import without_loop
 from stoker.twins import twin
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ class Cache:
 
     def set(self, key: str, value: object, ttl: Duration | None = 300, *, type: Any = Any) -> None:
         """Store plain JSON, or a value of `type`. With `ttl=None` it stays until it is evicted."""
-        at_once(self._set(self.loads.blocking, key, value, ttl, type))
+        without_loop(self._set(self.loads.blocking, key, value, ttl, type))
 
     async def aset(self, key: str, value: object, ttl: Duration | None = 300, *, type: Any = Any) -> None:
         await self._set(self.loads.awaiting(), key, value, ttl, type)

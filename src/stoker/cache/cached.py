@@ -10,12 +10,13 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from stoker import checks
-from stoker.cache.callers import Caller, at_once
+from stoker.cache.callers import Caller
 from stoker.cache.loads import MISSING, Load, Loads
 from stoker.codec import Signature, ValueCodec
 from stoker.errors import ConfigError
 from stoker.loops import run_to_end
 from stoker.task import declaring_scope
+from stoker.threads import without_loop
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Cached(Generic[P, R, T]):
         entry = loads.look(key)
         found: R | Load = loads.decoded(entry, decode)
         if found is MISSING:
-            found = at_once(loads.obtain(loads.blocking, key, entry, decode))
+            found = without_loop(loads.obtain(loads.blocking, key, entry, decode))
         if isinstance(found, Load):
             cache.misses += 1
             return cast(R, self._load(found, args, kwargs))
@@ -131,9 +132,9 @@ class Cached(Generic[P, R, T]):
         try:
             with load.running():
                 value = self.function(*args, **kwargs)
-            at_once(self._keep(load, value, must_store))
+            without_loop(self._keep(load, value, must_store))
         except BaseException as error:
-            at_once(load.abandon(error))
+            without_loop(load.abandon(error))
             raise
         return value
 
@@ -174,7 +175,7 @@ class Cached(Generic[P, R, T]):
         if self._is_async:
             return run_to_end(self.awarm(*args, **kwargs))
         loads = self._cache.loads
-        load = at_once(_seize(loads, loads.blocking, self._key_of(args, kwargs)))
+        load = without_loop(_seize(loads, loads.blocking, self._key_of(args, kwargs)))
         return cast(T, self._load(load, args, kwargs, must_store=True))
 
     async def awarm(self, /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Coroutine
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from stoker.bridge import Bridge
 from stoker.cache.shelf import Entry, Shelf, Swap
@@ -91,12 +90,3 @@ class BridgedCaller(AsyncCaller):
         answer = self._swaps.submit(asyncio.get_running_loop(), [swap])
         answer.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([answer], timeout=_TIME_TO_TIDY)
-
-
-def at_once(steps: Coroutine[Any, Any, T]) -> T:
-    try:
-        steps.send(None)
-    except StopIteration as end:
-        answer: T = end.value
-        return answer
-    raise AssertionError("a blocking caller was suspended")

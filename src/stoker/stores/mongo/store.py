@@ -44,7 +44,8 @@ from stoker.stores.rows import (
     SumField,
     Tally,
 )
-from stoker.stores.sql.callers import must_be_awaited, without_loop
+from stoker.stores.sql.callers import must_be_awaited
+from stoker.threads import without_loop
 
 T = TypeVar("T")
 

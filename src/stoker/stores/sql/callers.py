@@ -7,7 +7,7 @@ The steps are written once, as coroutines: on a blocking connection they never s
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from stoker.errors import Unsupported
@@ -32,16 +32,6 @@ def is_async(connection: object) -> bool:
 def is_sqlalchemy(connection: object) -> bool:
     blocking = (("sqlalchemy.orm", "Session", "scoped_session"), ("sqlalchemy.engine", "Connection"))
     return any(is_from(connection, *names) for names in (_ASYNC_SQLALCHEMY, *blocking))
-
-
-def without_loop(steps: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never suspends."""
-    try:
-        steps.send(None)
-    except StopIteration as finished:
-        answer: T = finished.value
-        return answer
-    raise AssertionError("a step on a blocking connection was suspended")
 
 
 async def on_sqlalchemy(given: Any, work: Callable[[Any], T]) -> T:

@@ -31,6 +31,7 @@ from stoker.stores.rows import (
 )
 from stoker.stores.sql import callers, search
 from stoker.stores.sql.tables import COLUMNS, load_rows, table_of
+from stoker.threads import without_loop
 
 FORMAT = 1
 EXISTS = "(expires_at = 0 OR expires_at > ?)"
@@ -106,7 +107,7 @@ class BaseSqlStore(Store, Generic[B]):
         if callers.is_async(connection):
             raise callers.must_be_awaited()
         with _as_our_errors():
-            return callers.without_loop(self.add_on(connection, rows, reserve or {}, in_place))
+            return without_loop(self.add_on(connection, rows, reserve or {}, in_place))
 
     async def aadd_within(
         self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes] | None = None

@@ -16,13 +16,14 @@ from stoker.errors import ConfigError, StoreUnavailable, Unsupported
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row
-from stoker.stores.sql.callers import require_transaction, unusable, without_loop
+from stoker.stores.sql.callers import require_transaction, unusable
 from stoker.stores.sql.sqlite import statements
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
 from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
 from stoker.stores.sql.tables import with_names
+from stoker.threads import without_loop
 
 T = TypeVar("T")
 
