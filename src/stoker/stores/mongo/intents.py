@@ -22,7 +22,7 @@ from pymongo.collection import Collection
 from stoker.errors import TooLarge
 from stoker.stores.clock import SECOND, Clock
 from stoker.stores.mongo.layout import UNMARKED, Document, changes_for, documents_for, has_token
-from stoker.stores.mongo.link import DURABLE, Conflict, Link, in_parts, raise_failure
+from stoker.stores.mongo.link import JOURNALED, Conflict, Link, in_parts, raise_failure
 from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among
 from stoker.stores.pool import RECEIPT_LIFE
 from stoker.stores.rows import Move
@@ -190,7 +190,7 @@ def _record_marking(plan: Plan, key: str, mark: str) -> Document:
 
 def _decide(link: Link, mark: str, commit: bool) -> bool:
     """Offer a verdict, and return the one that stands. The journal is in order, so it syncs the marks too."""
-    verdict = link.intents.with_options(write_concern=DURABLE).find_one_and_update(
+    verdict = link.intents.with_options(write_concern=JOURNALED).find_one_and_update(
         {"_id": mark}, {"$setOnInsert": {"commit": commit}}, upsert=True, return_document=ReturnDocument.AFTER
     )
     return verdict is not None and verdict["commit"]

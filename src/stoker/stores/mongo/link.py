@@ -27,6 +27,8 @@ from stoker.stores.urls import hide_password
 T = TypeVar("T")
 
 DURABLE = pymongo.WriteConcern("majority", j=True)
+# For a standalone server. Asked for a majority too, it answers before its journal is synced.
+JOURNALED = pymongo.WriteConcern(1, j=True)
 QUICK = pymongo.WriteConcern(1)
 DUPLICATE_KEY = 11000
 
