@@ -1,0 +1,65 @@
+"""A filled store, and the things that a call needs to find in it."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks.filling import fill
+from benchmarks.interfaces.shop import app, task
+from stoker import Delivery, Job, Prepared
+
+
+class Scene:
+    def __init__(self, folder: Path, stored: int, queues: int, payload: int) -> None:
+        self.folder, self.stored, self.note = folder, stored, "x" * max(payload - 30, 1)
+        self.count = min(1000, 10_000_000 // payload)
+        self.arguments = {"order_id": 7, "note": self.note}
+        self.queue, self.inbox = app.any_queue("queue0"), app.any_queue("messages")
+        if app.settings.keeps_jobs:
+            fill(app, stored, [f"queue{number}" for number in range(queues)], self.note)
+
+    @cached_property
+    def completed(self) -> str:
+        return app.jobs.query(status="completed", limit=1)[0].id
+
+    @cached_property
+    def deep_cursor(self) -> str | None:
+        """Past every job that waits."""
+        return app.jobs.query(status="completed", limit=1).next_cursor
+
+    def file(self, lines: int) -> Path:
+        (path := self.folder / "jobs.jsonl").write_text(f"{json.dumps(self.arguments)}\n" * lines)
+        return path
+
+    def many(self) -> list[Prepared[None]]:
+        return [task.prepare(number, self.note) for number in range(self.count)]
+
+    def clear(self) -> None:
+        """So that the store does not grow from call to call."""
+        if app.settings.keeps_jobs:
+            app.jobs.delete(queue=["new", "messages"])
+
+    def waiting(self) -> Job[None]:
+        return task.enqueue(7, self.note)
+
+    def cancelled(self) -> Job[None]:
+        (job := self.waiting()).cancel()
+        return job
+
+    def many_waiting(self) -> None:
+        self.clear()
+        app.enqueue_many(self.many())
+
+    def many_cancelled(self) -> None:
+        self.many_waiting()
+        app.jobs.cancel(queue="new")
+
+    def pushed(self) -> None:
+        self.inbox.push(self.arguments)
+
+    def taken(self) -> Delivery | None:
+        self.pushed()
+        return self.inbox.take()
+
+    def cached(self) -> None:
+        app.cache.set("order", self.arguments)
