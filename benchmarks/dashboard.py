@@ -1,25 +1,23 @@
 """Each dashboard page's time with a full store, through a real `stoker serve`.
 
-    python -m benchmarks.dashboard [--store sqlite,redis] [--url URL] [--jobs 1000000] [--queues 5] [--follow 60]
+    python -m benchmarks.dashboard [--store sqlite,redis] [--stored 1000000] [--queues 5] [--payload 100] [--follow 60]
 
-Of the jobs, 40% have completed, 4% have failed and the rest wait. "first" is a page's first visit, and "worst" is the
+The store is filled as `benchmarks.filling` says. "first" is a page's first visit, and "worst" is the
 slowest of all. A page may answer while a count or a search goes on. It is then asked again, as its script would do, and
-"whole" is the time until it has everything. A store at --url is filled only if it is empty.
+"whole" is the time until it has everything. A store that is given by its URL is filled only if it is empty.
 """
 
 import argparse
 import re
 import statistics
-import sys
 import tempfile
 import time
-from contextlib import closing, nullcontext
+from contextlib import closing
 from pathlib import Path
 
 import httpx
 
-from benchmarks.filling import fill
-from benchmarks.stores import STORES
+from benchmarks.filling import fill, store_at
 from stoker import App
 from tests.web.served import Served
 
@@ -45,10 +43,10 @@ def visit(http: httpx.Client, label: str, path: str, follow: float, form: dict[s
     print(f"  {label:<34}{times[0]:>7.0f}{statistics.median(times):>8.0f}{max(times):>7.0f}{took:>10}", flush=True)
 
 
-def measure(url: str, folder: Path, jobs: int, queues: int, follow: float) -> None:
+def measure(url: str, folder: Path, options: argparse.Namespace) -> None:
+    follow = options.follow
     with closing(App(url)) as app:
-        if not app.jobs.query(limit=1):
-            fill(app, jobs, [f"queue{number}" for number in range(queues)])
+        fill(app, options.stored, options.queues, options.payload)
         failed = app.jobs.query(status="failed", limit=1)[0]
     pages = {
         "overview": "/",
@@ -71,29 +69,27 @@ def measure(url: str, folder: Path, jobs: int, queues: int, follow: float) -> No
         http = server.ready().http
         for label, path in pages.items():
             visit(http, label, path, follow)
+        token = re.findall(r'name="form_token" value="(\w+)"', http.get("/queues").text)[0]
+        form = {"form_token": token, "action": "resume", "name": "queue0", "back": "/queues"}
+        visit(http, "resuming a queue", "/do/queue", follow, form)
         http.get("/jobs?q=nowhere")
         visit(http, "overview, during a search", "/", follow)
-        token = re.findall(r'name="form_token" value="(\w+)"', http.get("/queues").text)[0]
         form = {"form_token": token, "action": "retry", "status": "failed"}
         visit(http, "confirming a retry of all failed", "/do/count", follow, form)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--store", default="sqlite,redis,postgres,mysql,mongo", help=", ".join(STORES))
-    parser.add_argument("--url")
-    parser.add_argument("--jobs", type=int, default=1_000_000)
-    parser.add_argument("--queues", type=int, default=5)
+    parser.add_argument("--store", default="sqlite,redis,postgres,mysql,mongo", help="or URLs")
+    parser.add_argument("--stored", type=int, default=1_000_000, help="jobs in the store")
+    parser.add_argument("--queues", type=int, default=5, help="that they are spread over")
+    parser.add_argument("--payload", type=int, default=100, help="bytes of arguments")
     parser.add_argument("--follow", type=float, default=60, help="seconds to wait for a page to be whole")
     options = parser.parse_args()
-    for name in ["sqlite"] if options.url else options.store.split(","):
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            STORES[name](sys.executable) as store,
-            nullcontext(options.url) if options.url else store.fresh(Path(folder)) as url,
-        ):
+    for name in options.store.split(","):
+        with tempfile.TemporaryDirectory() as folder, store_at(name, Path(folder)) as url:
             print(url.partition(":")[0], flush=True)
-            measure(url, Path(folder), options.jobs, options.queues, options.follow)
+            measure(url, Path(folder), options)
 
 
 if __name__ == "__main__":

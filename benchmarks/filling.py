@@ -1,24 +1,62 @@
-"""A store as it is after some days of work: 40% of the jobs have completed, 4% have failed and the rest wait."""
+"""A store as it is after some days of work.
 
-from collections.abc import Iterator, Sequence
+The oldest 1% of the jobs were cancelled, ten of a rare task among them. Of the rest, 40% have completed, 4% have failed
+and the others wait.
+"""
 
-from stoker import App
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.stores import STORES
+from stoker import App, Prepared
 from stoker.engine import moves
 from stoker.engine.formats import describe_error
 from stoker.observe import history
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import Claim, Move, Row, Want
+from tests.support.servers.pubsub import PubSub
 
-_SMALL_NOTE = "x" * 70
+RARE_TASK = "shop.refund"
 _ROOM_FOR_NOTES = 60_000_000
 
 
-def fill(app: App, jobs: int, queues: Sequence[str], note: str = _SMALL_NOTE) -> None:
-    """Order ids count from 0. As many of the newest jobs carry this note as there is room for."""
+@contextmanager
+def store_at(name: str, folder: Path) -> Iterator[str]:
+    """The URL of a new, empty store of this kind. A URL stands for itself."""
+    if "://" in name:
+        yield name
+    elif name == "pubsub":
+        with PubSub() as emulator:
+            os.environ["PUBSUB_EMULATOR_HOST"] = emulator.host
+            yield emulator.url
+    else:
+        with STORES[name](sys.executable) as store, store.fresh(folder) as url:
+            yield url
+
+
+def note_for(payload: int) -> str:
+    """The argument that brings a job's payload to about this many bytes."""
+    return "x" * max(payload - 30, 1)
+
+
+def fill(app: App, jobs: int, queue_count: int, payload: int) -> None:
+    """Unless it holds jobs already. Order ids count from 0. The newest 60 MB have this payload, the rest 100 B."""
+    if not app.settings.keeps_jobs or app.jobs.query(limit=1):
+        return
+    queues = [f"queue{number}" for number in range(queue_count)]
     tasks = [app.task(_work, name=f"shop.{queue}", queue=queue) for queue in queues]
-    first_noted = jobs - _ROOM_FOR_NOTES // len(note)
-    orders = (tasks[n % len(tasks)].prepare(n, note if n >= first_noted else _SMALL_NOTE) for n in range(jobs))
-    app.enqueue_many(orders, atomic=False)
+    small, large, first_large = note_for(100), note_for(payload), jobs - _ROOM_FOR_NOTES // payload
+
+    def order(number: int) -> Prepared[None]:
+        return tasks[number % len(tasks)].prepare(number, large if number >= first_large else small)
+
+    app.enqueue_many(app.prepare(RARE_TASK, queue=queues[0]) for _ in range(10))
+    app.enqueue_many(map(order, range(jobs // 100)), atomic=False)
+    app.jobs.cancel(status="waiting")
+    app.enqueue_many(map(order, range(jobs // 100, jobs)), atomic=False)
     for queue in queues:
         left, ended = jobs * 44 // 100 // len(queues), list[Move]()
         while left or ended:

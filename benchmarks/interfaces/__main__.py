@@ -3,26 +3,12 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import interfaces, machine
+from benchmarks.filling import store_at
 from benchmarks.interfaces.measuring import measure
-from benchmarks.stores import STORES
-from tests.support.servers.pubsub import PubSub
-
-
-@contextmanager
-def empty_store(name: str, folder: Path) -> Iterator[str]:
-    if name == "pubsub":
-        with PubSub() as emulator:
-            os.environ["PUBSUB_EMULATOR_HOST"] = emulator.host
-            yield emulator.url
-    else:
-        with STORES[name](sys.executable) as store, store.fresh(folder) as url:
-            yield url
 
 
 def listed(text: str) -> list[str]:
@@ -31,11 +17,11 @@ def listed(text: str) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=interfaces.__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--store", type=listed, default="sqlite,redis,postgres,mysql,mongo,pubsub")
+    parser.add_argument("--store", type=listed, default="sqlite,redis,postgres,mysql,mongo,pubsub", help="or URLs")
     parser.add_argument("--stored", type=int, default=10_000, help="jobs in the store")
     parser.add_argument("--queues", type=int, default=1, help="that they are spread over")
     parser.add_argument("--payload", type=int, default=100, help="bytes of arguments")
-    parser.add_argument("--part", type=listed, help="look, enqueue, manage, messages, schedules, cache")
+    parser.add_argument("--part", type=listed, help="look, scan, enqueue, manage, messages, schedules, cache")
     has_django = find_spec("django") and find_spec("django.tasks")
     parser.add_argument("--through", type=listed, default="sync,async,http,cli" + ",django" * bool(has_django))
     parser.add_argument("--seconds", type=float, default=0.05, help="for each figure")
@@ -43,8 +29,9 @@ def main() -> int:
 
     print(f"{machine.describe()}; Python {sys.version.split()[0]}")
     for name in options.store:
-        print(f"{name}: {options.stored:,} jobs, {options.queues} queues, {options.payload:,} bytes", flush=True)
-        with tempfile.TemporaryDirectory() as folder, empty_store(name, Path(folder)) as url:
+        shape = f"{options.stored:,} jobs, {options.queues} queues, {options.payload:,} bytes"
+        print(f"{name.partition(':')[0]}: {shape}", flush=True)
+        with tempfile.TemporaryDirectory() as folder, store_at(name, Path(folder)) as url:
             os.environ["STOKER_URL"] = url
             process = multiprocessing.get_context("spawn").Process(target=measure, args=(Path(folder), options))
             process.start()

@@ -1,9 +1,11 @@
 """What is timed: one line of the table each, spelt for every interface that has it."""
 
 import itertools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from benchmarks.filling import RARE_TASK
 from benchmarks.interfaces.scene import Scene
 from benchmarks.interfaces.shop import app, task
 from stoker import Job
@@ -30,7 +32,7 @@ def _schedule(s: Scene, name: str) -> dict[str, Any]:
     return {"name": name, "task": "order", "cron": "0 9 * * *", "arguments": s.arguments}
 
 
-_names = (f"schedule{number}" for number in itertools.count())
+_names = (f"schedule{os.getpid()}-{number}" for number in itertools.count())
 
 # fmt: off
 PARTS = {
@@ -43,18 +45,24 @@ PARTS = {
              "jobs --cursor {x}", lambda s: s.deep_cursor),
         Call("a queue's failed", lambda s, on, x: on(app.jobs).query(queue="queue0", status="failed"),
              "GET /api/jobs?filter[queue]=queue0&filter[status]=failed"),
-        Call("page by priority", lambda s, on, x: on(app.jobs).query(sort="-priority"), "GET /api/jobs?sort=-priority"),
         Call("page by end", lambda s, on, x: on(app.jobs).query(sort="-finished_at"),
              "GET /api/jobs?sort=-finished_at"),
-        Call("search all by argument", lambda s, on, x: on(app.jobs).aggregate(arguments={"order_id": 1234}),
-             "GET /api/jobs/aggregate?filter[arguments][order_id]=1234", "jobs --arg order_id=1234"),
-        Call("aggregate by task", lambda s, on, x: on(app.jobs).aggregate(["name", "status"]),
-             "GET /api/jobs/aggregate?by=name,status", "stats"),
+        Call("page of old cancelled", lambda s, on, x: on(app.jobs).query(status="cancelled"),
+             "GET /api/jobs?filter[status]=cancelled"),
         Call("counts", lambda s, on, x: on(s.queue).counts(), "GET /api/queues/queue0"),
         Call("list queues", lambda s, on, x: on(app).queues(), "GET /api/queues", "queues"),
         Call("peek", lambda s, on, x: on(s.queue).peek()),
         Call("health", lambda s, on, x: on(app.health).report(), "GET /health"),
         Call("metrics", None, "GET /metrics"),
+    ],
+    "scan": [  # what no index serves
+        Call("page by priority", lambda s, on, x: on(app.jobs).query(sort="-priority"), "GET /api/jobs?sort=-priority"),
+        Call("page of a rare task", lambda s, on, x: on(app.jobs).query(name=RARE_TASK),
+             f"GET /api/jobs?filter[name]={RARE_TASK}"),
+        Call("aggregate by task", lambda s, on, x: on(app.jobs).aggregate(["name", "status"]),
+             "GET /api/jobs/aggregate?by=name,status", "stats"),
+        Call("search all by argument", lambda s, on, x: on(app.jobs).aggregate(arguments={"order_id": 1234}),
+             "GET /api/jobs/aggregate?filter[arguments][order_id]=1234", "jobs --arg order_id=1234"),
     ],
     "enqueue": [
         Call("enqueue", lambda s, on, x: on(task).enqueue(7, s.note), "POST /api/jobs", "enqueue order --file {x}",
@@ -83,6 +91,7 @@ PARTS = {
         Call("pop", lambda s, on, x: on(s.inbox).pop(default=False), "GET /pop", before=Scene.pushed),
         Call("take", lambda s, on, x: on(s.inbox).take(), "GET /tpop", before=Scene.pushed),
         Call("commit", lambda s, on, x: on(s.inbox).commit(x.key), "GET /commit/{x.key}", before=Scene.taken),
+        Call("length", lambda s, on, x: on(s.inbox).length(), "GET /length", before=Scene.pushed),
         Call("push", lambda s, on, x: on(s.inbox).push(s.arguments), "POST /push",
              body=lambda s, x: {"data": s.arguments}),
     ],

@@ -4,19 +4,18 @@ import json
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.filling import fill
+from benchmarks.filling import fill, note_for
 from benchmarks.interfaces.shop import app, task
 from stoker import Delivery, Job, Prepared
 
 
 class Scene:
     def __init__(self, folder: Path, stored: int, queues: int, payload: int) -> None:
-        self.folder, self.stored, self.note = folder, stored, "x" * max(payload - 30, 1)
+        self.folder, self.note = folder, note_for(payload)
         self.count = min(1000, 10_000_000 // payload)
         self.arguments = {"order_id": 7, "note": self.note}
         self.queue, self.inbox = app.any_queue("queue0"), app.any_queue("messages")
-        if app.settings.keeps_jobs:
-            fill(app, stored, [f"queue{number}" for number in range(queues)], self.note)
+        fill(app, stored, queues, payload)
 
     @cached_property
     def completed(self) -> str:
@@ -38,6 +37,7 @@ class Scene:
         """So that the store does not grow from call to call."""
         if app.settings.keeps_jobs:
             app.jobs.delete(queue=["new", "messages"])
+            self.queue.resume()
 
     def waiting(self) -> Job[None]:
         return task.enqueue(7, self.note)
