@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 from benchmarks.stores import STORES
@@ -16,11 +17,13 @@ from stoker.engine import moves
 from stoker.engine.formats import describe_error
 from stoker.observe import history
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import Claim, Move, Row, Want
+from stoker.stores.rows import WAITING, Filter, Move, Order, Row
 from tests.support.servers.pubsub import PubSub
 
 RARE_TASK = "shop.refund"
 _ROOM_FOR_NOTES = 60_000_000
+_FAILS_ONE_IN = 11
+_ENDED_AT_ONCE = 400 * _FAILS_ONE_IN
 
 
 @contextmanager
@@ -57,12 +60,9 @@ def fill(app: App, jobs: int, queue_count: int, payload: int) -> None:
     app.enqueue_many(map(order, range(jobs // 100)), atomic=False)
     app.jobs.cancel(status="waiting")
     app.enqueue_many(map(order, range(jobs // 100, jobs)), atomic=False)
-    for queue in queues:
-        left, ended = jobs * 44 // 100 // len(queues), list[Move]()
-        while left or ended:
-            claim = Claim("filler", moves.fresh_token(), [Want(queue)], min(left, 4000)) if left else None
-            rows = app.store.exchange(ended, claim).claimed
-            left, ended = left - len(rows), list(_endings(rows, app.store.clock.now()))
+    oldest = islice(chain.from_iterable(app.store.find(Filter(statuses=[WAITING]), Order())), jobs * 44 // 100)
+    while rows := list(islice(oldest, _ENDED_AT_ONCE)):
+        app.store.exchange(list(_endings(rows, app.store.clock.now())))
     now = app.store.clock.now() // SECOND
     history.add(app.store, {(now - 60 * n, q, o): n for n in range(1440) for q in queues[:5] for o in history.OUTCOMES})
     app.schedules.create("report", tasks[0], cron="* * * * *", arguments={"order_id": 0, "note": ""}).trigger()
@@ -78,4 +78,6 @@ def _endings(rows: list[Row], now: int) -> Iterator[Move]:
     except ConnectionError as error:
         verdict = moves.Verdict(describe_error(error), None)
     for place, row in enumerate(rows):
-        yield moves.completed(row, b"", now, now, 1) if place % 11 else moves.judged(row, verdict, now, now)
+        move = moves.completed(row, b"", now, now, 1) if place % _FAILS_ONE_IN else moves.judged(row, verdict, now, now)
+        move.new.attempt = 1
+        yield move
