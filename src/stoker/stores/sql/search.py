@@ -2,6 +2,9 @@
 
 A filter is split into shelves, one per status, because each status is one range of one index. No
 planner can be trusted here: a queue's statistics are out of date within seconds.
+
+A page takes a table's rows in one of two ways. If its shelves are all small, each is *sorted*. If one is large, they
+are *walked*: read along the index of the order, and all at once, as one that has run out would be sought to the end.
 """
 
 from __future__ import annotations
@@ -23,13 +26,13 @@ from stoker.stores.rows import (
 )
 from stoker.stores.sql.tables import table_of
 
-# A shelf with more matches than this is read along the index of the order; a smaller one is sorted.
-FEW = 5000
+FEW = 5000  # a shelf of this many rows is large
+_SORTED_IN_INDEX = 10  # times as many finished rows can be sorted in that time, as their index holds the ids
 
 
 class Statement(NamedTuple):
     text: str
-    params: list[Any]
+    params: Sequence[Any] = ()
 
 
 class Layout(NamedTuple):
@@ -47,35 +50,20 @@ class Shelf(NamedTuple):
     now: int
     layout: Layout
 
-    def source(self, *, use_shelf_index: bool = True, narrow: bool = True) -> Statement:
-        """FROM and WHERE. With `narrow=False`, only the conditions that the shelf's index decides."""
-        where = self.where
-        # An expression in place of a column keeps the planner off that column's index.
-        terms = [f"{'status' if use_shelf_index else 'status + 0'} = {self.stored_as}"]
-        params: list[Any] = []
+    @property
+    def table(self) -> str:
+        return table_of(self.stored_as)
 
-        def require(term: str, *values: object) -> None:
-            terms.append(term)
-            params.extend(values)
+    def has_status(self, column: str = "status") -> Statement:
+        text = f"{column} = {self.stored_as}"
+        if self.stored_as != DELAYED:
+            return Statement(text)
+        sign = "<=" if self.shown_as == WAITING else ">"
+        return Statement(f"{text} AND {self.layout.turn or 'run_at'} {sign} ?", [self.now])
 
-        def require_among(column: str, values: Sequence[str] | None) -> None:
-            if values is not None:
-                require(f"{column} IN ({', '.join('?' * len(values))})", *values)
-
-        require_among("queue", where.queues)
-        if self.stored_as == DELAYED:
-            require(f"{self.layout.turn or 'run_at'} {'<=' if self.shown_as == WAITING else '>'} ?", self.now)
-        if where.messages is not None:
-            require("lane = ?" if where.messages else "lane <> ?", MESSAGE_LANE)
-        if where.lane is not None:
-            require("lane = ?", where.lane)
-        if narrow:
-            require_among("name", where.names)
-            if where.id_from is not None:
-                require("id >= ?", where.id_from)
-            if where.id_below is not None:
-                require("id < ?", where.id_below)
-        return Statement(f"FROM {table_of(self.stored_as)} WHERE {' AND '.join(terms)}", params)
+    def source(self, *more: Statement) -> Statement:
+        """FROM and WHERE, through the shelf's index."""
+        return _source(self.table, [self.has_status(), *_in_lanes(self.where), *more])
 
 
 def shelves(where: Filter, now: int, layout: Layout) -> list[Shelf]:
@@ -88,16 +76,60 @@ def shelves(where: Filter, now: int, layout: Layout) -> list[Shelf]:
     return found
 
 
-def _union(parts: Sequence[Statement]) -> Statement:
-    text = " UNION ALL ".join(f"SELECT * FROM ({part.text}) AS part" for part in parts)
+# Putting statements together.
+
+
+def _joined(separator: str, parts: Sequence[Statement], each: str = "{}", whole: str = "{}") -> Statement:
+    text = whole.replace("{}", separator.join([each.replace("{}", part.text) for part in parts]))
     return Statement(text, [param for part in parts for param in part.params])
 
 
+def _within(whole: str, part: Statement) -> Statement:
+    return Statement(whole.replace("{}", part.text), part.params)
+
+
+def _union(parts: Sequence[Statement]) -> Statement:
+    return _joined(" UNION ALL ", parts, "SELECT * FROM ({}) AS part")
+
+
+def _source(table: str, terms: Sequence[Statement]) -> Statement:
+    return _joined(" AND ", terms, whole=f"FROM {table} WHERE {{}}")
+
+
+def _among(column: str, values: Sequence[str] | None) -> list[Statement]:
+    return [] if values is None else [Statement(f"{column} IN ({', '.join('?' * len(values))})", values)]
+
+
+def _in_lanes(where: Filter, suffix: str = "") -> list[Statement]:
+    """The conditions that a shelf's index decides, besides the status."""
+    terms = _among(f"queue{suffix}", where.queues)
+    if where.messages is not None:
+        terms.append(Statement(f"lane{suffix} {'=' if where.messages else '<>'} ?", [MESSAGE_LANE]))
+    if where.lane is not None:
+        terms.append(Statement(f"lane{suffix} = ?", [where.lane]))
+    return terms
+
+
+def _narrowing(where: Filter) -> list[Statement]:
+    """The other conditions."""
+    bounds = (("id >= ?", where.id_from), ("id < ?", where.id_below))
+    return _among("name", where.names) + [Statement(text, [bound]) for text, bound in bounds if bound is not None]
+
+
+# Finding.
+
+
 def sizes(chosen: Sequence[Shelf]) -> Statement:
-    """One row: how full each shelf is, counting no further than FEW."""
-    sources = [shelf.source(narrow=False) for shelf in chosen]
-    counts = [f"(SELECT count(*) FROM (SELECT 1 {source.text} LIMIT {FEW}) AS few)" for source in sources]
-    return Statement(f"SELECT {', '.join(counts)}", [p for source in sources for p in source.params])
+    """One row, with FEW for each shelf that is to be walked and 0 for each other."""
+    return _joined(", ", [_size(shelf) for shelf in chosen], whole="SELECT {}")
+
+
+def _size(shelf: Shelf) -> Statement:
+    where = shelf.where
+    if where.statuses is None and not _in_lanes(where):  # the whole table, so a walk passes over nothing
+        return Statement(str(FEW))
+    few = FEW * _SORTED_IN_INDEX if shelf.stored_as in FINISHED and where.names is None else FEW
+    return _within(f"coalesce((SELECT {FEW} {{}} LIMIT 1 OFFSET {few - 1}), 0)", shelf.source())
 
 
 def _sort_keys(order: Order, layout: Layout, *, use_index: bool = True) -> str:
@@ -105,63 +137,105 @@ def _sort_keys(order: Order, layout: Layout, *, use_index: bool = True) -> str:
     if order.field == "place":
         first = f"{layout.turn} {forward}" if layout.turn else f"priority {backward}"
         return f"{first}, seq {forward}" + (f", id {forward}" if layout.shares_seq else "")
+    # An expression in place of a column keeps the planner off that column's index.
     by_id = f"id {forward}" if use_index else f"id || '' {forward}"
     if order.field == "id":
         return by_id
     return f"{order.field}{'' if use_index else ' + 0'} {forward}, {by_id}"
 
 
-def _beyond(order: Order, layout: Layout, after: Position) -> Statement:
+def _beyond(order: Order, layout: Layout, after: Position | None) -> list[Statement]:
+    if after is None:
+        return []
     later, earlier = "<>" if order.descending else "><"
     if order.field == "id":
-        return Statement(f"id {later} ?", [after[0]])
+        return [Statement(f"id {later} ?", after)]
     if order.field == "place":
         first, past, value = (layout.turn, later, after[0]) if layout.turn else ("priority", earlier, -after[0])
-        tie = Statement(f" OR (seq = ? AND id {later} ?)", list(after[1:])) if layout.shares_seq else Statement("", [])
+        tie = Statement(f" OR (seq = ? AND id {later} ?)", after[1:]) if layout.shares_seq else Statement("")
         text = f"{first} {past}= ? AND ({first} {past} ? OR seq {later} ?{tie.text})"
-        return Statement(text, [value, value, after[1], *tie.params])
+        return [Statement(text, [value, value, after[1], *tie.params])]
     text = f"{order.field} {later}= ? AND ({order.field} {later} ? OR id {later} ?)"
-    return Statement(text, [after[0], after[0], after[1]])
+    return [Statement(text, [after[0], after[0], after[1]])]
 
 
-def _shelf_page(
-    shelf: Shelf, is_large: bool, columns: str, order: Order, after: Position | None, limit: int
-) -> Statement:
-    if order.field == "finished_at" and shelf.stored_as in LIVE:
-        # Every live row ties at 0, so their order is that of their ids.
-        order = Order("id", order.descending)
-        if after is not None and after[0]:
-            after, limit = None, limit if order.descending else 0
-        elif after is not None:
-            after = after[1:]
-    one_queue = shelf.where.queues is not None and len(shelf.where.queues) == 1
-    has_own_index = order.field == "id" or (order.field == "finished_at" and not one_queue)
-    source = shelf.source(use_shelf_index=not (has_own_index and is_large))
-    layout = shelf.layout if shelf.stored_as not in (DELAYED, *FINISHED) else shelf.layout._replace(turn="")
-    beyond = Statement("1 = 1", []) if after is None else _beyond(order, layout, after)
-    keys = _sort_keys(order, layout, use_index=is_large or not has_own_index)
-    text = f"SELECT {columns} {source.text} AND {beyond.text} ORDER BY {keys} LIMIT {limit}"
-    return Statement(text, source.params + beyond.params)
+class _TablePage:
+    """What one table gives to a page."""
+
+    def __init__(self, chosen: Sequence[tuple[Shelf, bool]], order: Order, after: Position | None, limit: int) -> None:
+        self._shelves = [shelf for shelf, _ in chosen]
+        first = self._shelves[0]
+        if order.field == "finished_at" and first.stored_as in LIVE:
+            # Every live row ties at 0, so their order is that of their ids.
+            order = Order("id", order.descending)
+            if after is not None and after[0]:
+                after, limit = None, limit if order.descending else 0
+            elif after is not None:
+                after = after[1:]
+        self._table, self._where, self._order, self._after, self._limit = first.table, first.where, order, after, limit
+        # One queue's finished rows are in the order of their ends on their shelves already.
+        self._has_index = order.field == "id" or (order.field == "finished_at" and len(first.where.queues or ()) != 1)
+        self.is_walked = self._has_index and any(is_large for _, is_large in chosen)
+
+    def parts(self, columns: str, *more: Statement) -> list[Statement]:
+        if self.is_walked:
+            return [_within(f"SELECT {columns} {{}}", self._walk(more))]
+        if self._order.field == "place":
+            return [_within(f"SELECT {columns} {{}}", self._sort(shelf)) for shelf in self._shelves]
+        # Only ids are sorted, so that no payload is read but the page's own.
+        whole = f"SELECT {columns} FROM (SELECT id AS picked {{}}) AS picks CROSS JOIN {self._table} WHERE id = picked"
+        return [_within(whole, self._sort(shelf)) for shelf in self._shelves]
+
+    def _walk(self, more: Sequence[Statement]) -> Statement:
+        terms = [*_in_lanes(self._where, " || ''"), *_narrowing(self._where), *more]
+        if self._where.statuses is not None:
+            terms.append(_joined(" OR ", [shelf.has_status("status + 0") for shelf in self._shelves], "({})", "({})"))
+        source = _source(self._table, [*terms, *_beyond(self._order, Layout(), self._after)] or [Statement("1 = 1")])
+        return _within(f"{{}} ORDER BY {_sort_keys(self._order, Layout())} LIMIT {self._limit}", source)
+
+    def _sort(self, shelf: Shelf) -> Statement:
+        layout = shelf.layout._replace(turn="") if shelf.stored_as in (DELAYED, *FINISHED) else shelf.layout
+        source = shelf.source(*_narrowing(self._where), *_beyond(self._order, layout, self._after))
+        keys = _sort_keys(self._order, layout, use_index=not self._has_index)
+        return _within(f"{{}} ORDER BY {keys} LIMIT {self._limit}", source)
 
 
 def page(
-    chosen: Sequence[tuple[Shelf, bool]], columns: str, order: Order, after: Position | None, limit: int
+    chosen: Sequence[tuple[Shelf, bool]],
+    columns: str,
+    order: Order,
+    after: Position | None,
+    limit: int,
+    last_status: int = WAITING,
 ) -> Statement:
-    """The next rows of these shelves, each given with whether it is large."""
-    parts = _union([_shelf_page(shelf, large, columns, order, after, limit) for shelf, large in chosen])
+    """The next rows of these shelves, each given with whether it is large. `last_status` is of the row at `after`."""
+    tables: dict[bool, list[tuple[Shelf, bool]]] = {}
+    for shelf, is_large in chosen:
+        tables.setdefault(shelf.table != table_of(last_status), []).append((shelf, is_large))
+    leader, *others = [_TablePage(tables[follows], order, after, limit) for follows in sorted(tables)]
     keys = _sort_keys(order, chosen[0][0].layout._replace(turn=""))
-    return Statement(f"{parts.text} ORDER BY {keys} LIMIT {limit}", parts.params)
+    in_order = f"{{}} ORDER BY {keys} LIMIT {limit}"
+    if order.field != "id" or not any(other.is_walked for other in others):
+        return _within(in_order, _union([part for table in (leader, *others) for part in table.parts(columns)]))
+    # The other table is walked no farther than where the leader alone fills the page. Or each page of a long read
+    # would search all the rest of a table that has nothing to give just here.
+    sign, no_end = (">=", "") if order.descending else ("<=", "g")
+    fence = f"id {sign} coalesce((SELECT id FROM led ORDER BY {keys} LIMIT 1 OFFSET {limit - 1}), '{no_end}')"
+    both = _union([Statement("SELECT * FROM led"), *others[0].parts(columns, Statement(fence))])
+    return _joined(" ", [_within("WITH led AS ({})", _union(leader.parts(columns))), _within(in_order, both)])
+
+
+# Counting.
 
 
 def totals(chosen: Sequence[Shelf], by: Sequence[GroupField], sums: Sequence[SumField]) -> Statement:
     """Rows of group, count and sums. Two shelves may each give a part of the same group."""
     grouped = ", ".join(field for field in by if field != "status")
+    grouping = f" GROUP BY {grouped}" if grouped else ""
     parts = []
     for shelf in chosen:
         values = [str(shelf.shown_as) if field == "status" else field for field in by]
         values += ["count(*)", *(f"sum({field})" for field in sums)]
         named = ", ".join(f"{value} AS value_{number}" for number, value in enumerate(values))
-        source = shelf.source()
-        grouping = f" GROUP BY {grouped}" if grouped else ""
-        parts.append(Statement(f"SELECT {named} {source.text}{grouping}", source.params))
+        parts.append(_within(f"SELECT {named} {{}}{grouping}", shelf.source(*_narrowing(shelf.where))))
     return _union(parts)
