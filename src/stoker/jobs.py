@@ -18,7 +18,7 @@ from stoker.job import STATUSES, Job
 from stoker.loops import run_to_end
 from stoker.search import Filters, Search, cursor_at, order_for, position_of, search_for, several
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import FAILED, LIVE, Move, Order, Row, SumField, Tally, tally_rows
+from stoker.stores.rows import FAILED, LIVE, Order, Row, SumField, Tally, tally_rows
 from stoker.twins import twin
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Jobs:
         deadline = time.monotonic() + _SEARCH_BUDGET
         found: list[Row] = []
         last = None
-        for rows in self._app.store.find(search.where, order, after, first=min(limit + 1, 200)):
+        for rows in search.candidates(self._app.store, order, after, first=min(limit + 1, 200)):
             found += search.narrow(rows)
             if len(found) > limit:
                 last = found[limit - 1]
@@ -84,7 +84,6 @@ class Jobs:
         search = search_for(filters, also=("by", "avg"))
         groups = several("a field to group by", by, lambda what, field: checks.one_of(what, field, GROUPS)) or []
         sums = several("a field to average", avg, lambda what, f: checks.one_of(what, f, get_args(SumField))) or []
-        tally = self._tally_by_reading if search.tests else self._tally_in_store
         return [
             {
                 field: STATUSES[value] if field == "status" else value
@@ -92,16 +91,16 @@ class Jobs:
             }
             | {"count": t.count}
             | {f"avg_{field}": total / t.count for field, total in zip(sums, t.sums, strict=True)}
-            for t in sorted(tally(search, groups, sums), key=lambda t: t.group)
+            for t in sorted(self._tally(search, groups, sums), key=lambda t: t.group)
         ]
 
     aaggregate = twin(aggregate)
 
-    def _tally_in_store(self, search: Search, groups: list[Any], sums: list[Any]) -> list[Tally]:
-        return self._app.store.tally(search.where, groups, sums)
-
-    def _tally_by_reading(self, search: Search, groups: list[Any], sums: list[Any]) -> list[Tally]:
-        return tally_rows(map(search.narrow, self._app.store.find(search.where, Order())), groups, sums)
+    def _tally(self, search: Search, groups: list[Any], sums: list[Any]) -> list[Tally]:
+        if not search.tests:
+            return self._app.store.tally(search.where, groups, sums)
+        batches = search.candidates(self._app.store, Order("finished_at", descending=True) if search.ended else Order())
+        return tally_rows(map(search.narrow, batches), groups, sums)
 
     def retry(self, **filters: Unpack[Filters]) -> int:
         """Run the matching failed jobs afresh, or those of the statuses given. Says how many."""
@@ -133,13 +132,8 @@ class Jobs:
             statuses=statuses if where.statuses is None else where.statuses,
             id_below=min(newest, where.id_below or newest),
         )
-
-        def decide_if_matching(row: Row, now: int) -> Move | None:
-            return decide(row, now) if where.matches(row) and search.narrow([row]) else None
-
-        return sum(
-            len(self.settle(search.narrow(rows), decide_if_matching).applied) for rows in store.find(where, Order())
-        )
+        decide = replace(search, where=where).only_matching(decide)
+        return sum(len(self.settle(search.narrow(rows), decide).applied) for rows in store.find(where, Order()))
 
     def settle(self, rows: Sequence[Row], decide: Decide) -> Settled:
         app = self._app

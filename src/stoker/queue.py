@@ -14,13 +14,14 @@ from stoker.engine import moves
 from stoker.engine.records import SET_ASIDE, pause_record, queue_and_task, side_intake, side_lane
 from stoker.errors import ConfigError
 from stoker.events import Event, Listener
-from stoker.job import STATUSES, Job
+from stoker.job import Job
 from stoker.limits import OPTIONS, Limits, in_force, override
 from stoker.messages.calls import MessageCalls
 from stoker.options import QueueOptions, QueueTaskOptions, checked
 from stoker.search import Kind, search_for
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import INTAKE_LANE, MAIN_LANE, MESSAGE_LANE, Move, Order, Row, Step, Write
+from stoker.summaries import no_counts
 from stoker.task import Task, TaskDecorator
 from stoker.twins import twin
 
@@ -60,7 +61,7 @@ class Queue(MessageCalls):
     def counts(self, kind: Kind | None = None) -> dict[str, int]:
         """How many there are of every status."""
         found = self.app.jobs.aggregate("status", queue=self.name, kind=kind)
-        return dict.fromkeys(map(str, STATUSES), 0) | {str(group["status"]): group["count"] for group in found}
+        return no_counts() | {str(group["status"]): group["count"] for group in found}
 
     acounts = twin(counts)
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import base64
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
@@ -15,11 +14,15 @@ from msgspec.structs import replace
 from stoker import checks
 from stoker.codec import UNREADABLE, as_json_value
 from stoker.engine.formats import first_id_at, is_id
+from stoker.engine.settle import Decide
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.job import STATUSES
+from stoker.stores.contract import Store
 from stoker.stores.rows import FINISHED, Filter, Order, Position, Row, SortField
 
 Kind = Literal["job", "message"]
+
+_NEVER = 2**62
 
 SORTS: dict[str, SortField] = {
     "created_at": "id",
@@ -49,6 +52,25 @@ class Search(Struct):
 
     where: Filter
     tests: Sequence[Callable[[Row], bool]] = ()
+    ended: tuple[int, int] | None = None  # the times that a match ended between
+
+    def candidates(
+        self, store: Store, order: Order, after: Position | None = None, first: int = 100
+    ) -> Iterator[list[Row]]:
+        """Batches to narrow. In the order of their ends, they begin and stop at the bounds of `ended`."""
+        if self.ended is None or order.field != "finished_at":
+            yield from store.find(self.where, order, after, first)
+            return
+        above, below = self.ended
+        start = (below, "") if order.descending else (above + 1, "")
+        for rows in store.find(self.where, order, after or start, first):
+            yield rows
+            if rows and (rows[-1].finished_at <= above if order.descending else rows[-1].finished_at >= below):
+                return
+
+    def only_matching(self, decide: Decide) -> Decide:
+        """For rows that may have changed since they were found."""
+        return lambda row, now: decide(row, now) if self.where.matches(row) and self.narrow([row]) else None
 
     def narrow(self, rows: list[Row]) -> list[Row]:
         for test in self.tests:
@@ -90,10 +112,10 @@ def _ending(search: Search, after: datetime | None, before: datetime | None) -> 
     if after is None and before is None:
         return search
     above = 0 if after is None else checks.instant("finished_after", after)
-    below = math.inf if before is None else checks.instant("finished_before", before)
+    below = _NEVER if before is None else checks.instant("finished_before", before)
     wanted = search.where.statuses
     where = replace(search.where, statuses=[status for status in FINISHED if wanted is None or status in wanted])
-    return Search(where, [lambda row: above < row.finished_at < below, *search.tests])
+    return Search(where, [lambda row: above < row.finished_at < below, *search.tests], (above, below))
 
 
 def _contains(stored: Any, wanted: Any) -> bool:

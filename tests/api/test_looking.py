@@ -168,3 +168,29 @@ def test_a_running_job_is_listed_as_active(app):
     job = look.enqueue()
     drain(app)
     assert job.result() is True
+
+
+def test_a_search_by_end_reads_little_beyond_its_bounds(app, monkeypatch):
+    echo, read, find = echo_task(app), [], app.store.find
+
+    def finish(count):
+        jobs = app.enqueue_many(echo.prepare(n) for n in range(count))
+        app.jobs.cancel(status="waiting")
+        return jobs
+
+    def counting_find(*arguments):
+        for rows in find(*arguments):
+            read.extend(rows)
+            yield rows
+
+    after = finish(600)[-1].refresh().finished_at
+    wanted = finish(3)
+    before = finish(600)[0].refresh().finished_at
+    monkeypatch.setattr(app.store, "find", counting_find)
+    bounds = {"finished_after": after, "finished_before": before}
+
+    assert app.jobs.aggregate(**bounds) == [{"count": 3}]
+    for sort, expected in (("finished_at", wanted), ("-finished_at", wanted[::-1])):
+        page = app.jobs.query(sort=sort, **bounds)
+        assert (page, page.next_cursor) == (expected, None)
+    assert len(read) < 600

@@ -64,3 +64,25 @@ def test_a_narrow_encoding_is_no_error(shell, app, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     done = shell.finish("stats")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_secrets_are_masked_for_people_and_not_for_programs(shell, app):
+    @app.task(name="sign_in", attempts=1)
+    def sign_in(user: str, password: str) -> None:
+        raise PermissionError(f"{password} is wrong for {user}")
+
+    arguments = {"user": "ada", "password": "hunter2!"}
+    schedule = app.schedules.create("nightly", sign_in, every=3600, arguments=arguments, metadata={"token": "hunter2!"})
+    job = schedule.trigger()
+    drain(app)
+    waiting = app.enqueue("sign_in", arguments)
+
+    for words in (["jobs"], ["jobs", "show", job.id], ["schedules", "show", "nightly"]):
+        printed = shell.run(*words).stdout
+        assert "*** is wrong for ada" in printed, words
+        assert "hunter2" not in printed, words
+    assert shell.json("jobs", "show", waiting.id)["arguments"] == arguments
+
+    job.delete()
+    schedule.update(arguments=arguments | {"password": "another"})
+    assert "hunter2" not in shell.run("schedules", "show", "nightly").stdout

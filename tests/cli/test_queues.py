@@ -53,3 +53,19 @@ def test_limits(shell, app):
     assert '"5/s"' in shell.error("queues", "limit", "mail", "--rate", "fast")
     assert "limit goes with" in shell.error("queues", "limit", "mail", status=2)
     assert shell.json("queues", "unlimit", "mail")[0]["limits"] == {"concurrency": None, "rate": None, "overridden": []}
+
+
+def test_listing_asks_the_store_as_often_for_many_queues_as_for_one(shell, app, monkeypatch):
+    app.enqueue_many(app.prepare("elsewhere", queue=f"queue{number}") for number in range(30))
+    app.any_queue("queue7").set_limits(concurrency=2)
+    kind, asked = type(app.store), []
+    reading = kind.reading
+    monkeypatch.setattr(kind, "reading", lambda store, work: asked.append(work) or reading(store, work))
+
+    queues = shell.json("queues")
+
+    assert {queue["name"]: queue["limits"]["concurrency"] for queue in queues if any(queue["limits"].values())} == {
+        "queue7": 2
+    }
+    assert len(queues) == 30
+    assert 0 < len(asked) < 10

@@ -20,6 +20,7 @@ from stoker.cli import values
 from stoker.cli.lines import read_lines
 from stoker.cli.output import compact, counted, json_option, print_json, remark, say
 from stoker.cli.target import described, looks_like_address, open_app, store_options
+from stoker.codec import UNREADABLE
 from stoker.options import JobOptions, checked
 from stoker.prepared import MAX_BYTES, MAX_JOBS
 
@@ -140,7 +141,7 @@ def _from_json(app: App, name: str, text: str) -> dict[str, Any]:
             return app.tasks[name].signature.decode(text.encode())
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
-    except values.UNREADABLE_JSON as error:
+    except UNREADABLE as error:
         raise InvalidArguments(
             f'The arguments should be one JSON object such as {{"order_id": 7}}, got {reprlib.repr(text)}: {error}.'
         ) from None

@@ -1,4 +1,4 @@
-"""Jobs, as people see them."""
+"""Jobs in tables and in full, with their secrets masked."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rich.text import Text
 from stoker import Job, Status
 from stoker.cli.output import compact, plain
 from stoker.cli.tables import cell, local_time, new_console, new_table, print_fields, status_cell
+from stoker.shown import ShownJob
 
 _ROOM_FOR_DETAILS = 130
 _LONGEST_DETAIL = 200
@@ -42,13 +43,15 @@ def _summary(job: Job[Any]) -> list[Text]:
 
 
 def _detail(job: Job[Any], room: int) -> Text:
-    if job.status in (Status.FAILED, Status.DELAYED) and (errors := job.errors):
-        return cell(f"{errors[-1].type}: {errors[-1].message}", "red", room)
-    return cell(job.raw_arguments.decode(errors="backslashreplace"), "dim", room)
+    shown = ShownJob.of(job)
+    if job.status in (Status.FAILED, Status.DELAYED) and (error := shown.last_error):
+        return cell(f"{error.type}: {error.message}", "red", room)
+    return cell(shown.preview, "dim", room)
 
 
 def print_one(job: Job[Any]) -> None:
-    console, stored = new_console(), job.as_dict()
+    console, shown = new_console(), ShownJob.of(job)
+    arguments, result = shown.in_full()
     fields = [
         ("Id", job.id),
         ("Task", job.name),
@@ -63,11 +66,11 @@ def print_one(job: Job[Any]) -> None:
         ("Due", local_time(job.run_at)),
         ("Started", local_time(job.started_at)),
         ("Finished", local_time(job.finished_at)),
-        ("Arguments", compact(stored["arguments"])),
-        ("Result", compact(stored["result"]) if job.status == Status.COMPLETED else None),
+        ("Arguments", compact(arguments)),
+        ("Result", compact(result) if job.status == Status.COMPLETED else None),
     ]
     print_fields(console, fields)
-    for number, error in enumerate(errors := job.errors, 1):
+    for number, error in enumerate(errors := shown.errors, 1):
         console.print()
         console.print(cell(f"Error {number} of {len(errors)}, at {local_time(error.at)}", "bold red"))
         story = error.traceback or f"{error.type}: {error.message}"

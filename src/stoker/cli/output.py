@@ -15,6 +15,13 @@ _LAYOUT = {code: f"\\u{code:04x}" for code in (*range(0x2028, 0x202F), *range(0x
 _ESCAPED = _CONTROLS | _LAYOUT
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+log_level_option = click.option(
+    "--log-level",
+    default="info",
+    type=click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False),
+    metavar="LEVEL",
+    help="debug, info, warning or error.",
+)
 
 
 def plain(text: object) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import click
 
-from stoker import checks
 from stoker.app import App
 from stoker.cli import values
-from stoker.cli.counts import in_words, limits_of, queue_summaries
 from stoker.cli.output import counted, json_option, print_json, remark, say
-from stoker.cli.target import described, looks_like_address, open_app, store_options
+from stoker.cli.target import app_action_and_names, described, open_app, store_options
+from stoker.limits import OPTIONS, Limits
+from stoker.queue import Queue
+from stoker.summaries import summaries
 
 _ACTIONS = ("list", "pause", "resume", "clean", "limit", "unlimit")
 
@@ -51,11 +52,8 @@ def command(
     if action == "list":
         _list(app, as_json)
         return
-    known = {queue.name for queue in app.queues()}
-    queues = [app.queue(name) for name in names]
-    for name in sorted(set(names) - known):
-        # No error: a queue may be paused before its first job arrives.
-        remark(f"Note: no job is on a queue named {name!r}. Queues here: {', '.join(sorted(known)) or 'none'}.")
+    queues = [app.any_queue(name) for name in names]
+    _note_unknown(app, queues)
     outcomes: list[dict[str, object]] = []
     for queue in queues:
         if action == "clean":
@@ -64,8 +62,8 @@ def command(
             line = f"Deleted {counted(deleted, 'job')} from {queue.name}."
         elif action in ("limit", "unlimit"):
             queue.set_limits(concurrency=concurrency, rate=rate) if action == "limit" else queue.clear_limits()
-            outcomes.append({"name": queue.name, "limits": (limits := limits_of(queue))})
-            line = f"Limits of {queue.name}: {in_words(limits) or 'none'}."
+            outcomes.append({"name": queue.name, "limits": (limits := queue.limits())})
+            line = f"Limits of {queue.name}: {_in_words(limits) or 'none'}."
         else:
             (queue.pause if action == "pause" else queue.resume)()
             outcomes.append({"name": queue.name, "paused": action == "pause"})
@@ -77,25 +75,33 @@ def command(
 
 
 def _understand(words: Sequence[str]) -> tuple[str | None, str, list[str]]:
-    """The app may come before the action or after it."""
-    rest = list(words)
-    address = next((word for word in rest if "://" in word), None)
-    if address is not None:
-        rest.remove(address)
-    elif rest and rest[0] not in _ACTIONS and (len(rest) != 2 or looks_like_address(rest[0]) or rest[1] in _ACTIONS):
-        address = rest.pop(0)
-    action = checks.one_of("an action on queues", rest.pop(0), _ACTIONS) if rest else "list"
-    if address is None and rest and (action == "list" or (len(rest) > 1 and looks_like_address(rest[0]))):
-        address = rest.pop(0)
-    if action == "list" and rest:
+    address, action, names = app_action_and_names(words, "queues", _ACTIONS)
+    if action == "list" and names:
         raise click.UsageError("list takes no queue.")
-    if action != "list" and not rest:
+    if action != "list" and not names:
         raise click.UsageError(f"Name the queue to {action}.")
-    return address, action, rest
+    return address, action, names
+
+
+def _note_unknown(app: App, queues: Sequence[Queue]) -> None:
+    """No error, as a queue may be paused before its first job arrives. To list them all is to count every job."""
+    if app.settings.keeps_jobs and all(app.jobs.query(queue=queue.name, limit=1) for queue in queues):
+        return
+    known = [queue.name for queue in app.queues()]
+    for name in sorted({queue.name for queue in queues}.difference(known)):
+        remark(f"Note: no job is on a queue named {name!r}. Queues here: {', '.join(known) or 'none'}.")
+
+
+def _in_words(limits: Limits) -> str:
+    return ", ".join(
+        f"{option} {value}{' (set by an operator)' * (option in limits.overridden)}"
+        for option in OPTIONS
+        if (value := getattr(limits, option))
+    )
 
 
 def _list(app: App, as_json: bool) -> None:
-    queues = queue_summaries(app)
+    queues = summaries(app)
     if as_json:
         print_json(queues)
     elif not queues:
@@ -106,5 +112,5 @@ def _list(app: App, as_json: bool) -> None:
         rows = [(queue_cell(queue["name"], queue["paused"]), queue["counts"]) for queue in queues]
         new_console().print(counts_table("Queue", rows))
         for queue in queues:
-            if words := in_words(queue["limits"]):
+            if words := _in_words(queue["limits"]):
                 say(f"Limits of {queue['name']}: {words}.")

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import click
 
-from stoker import checks
 from stoker.app import App
 from stoker.cli.output import compact, json_option, print_json, remark, say
-from stoker.cli.target import described, looks_like_address, open_app, store_options
+from stoker.cli.target import app_action_and_names, described, open_app, store_options
 from stoker.errors import NotFound
+from stoker.masking import masked
 from stoker.schedules.schedule import Schedule
+from stoker.shown import last_error_of, raw_arguments, readable
 
 _ON_ALL = ("list", "pause", "resume")
 _ACTIONS = (*_ON_ALL, "show", "trigger", "enable", "disable", "delete")
@@ -42,28 +43,20 @@ def command(words: Sequence[str], url: str | None, namespace: str | None, as_jso
         print_json({"paused": action == "pause"}) if as_json else say(f"{action.title()}d all schedules.")
     else:
         # All are found first, so that a misspelt name changes nothing.
-        outcomes = [_act(action, schedule, as_json) for schedule in [_find(app, name) for name in names]]
+        outcomes = [_act(app, action, schedule, as_json) for schedule in [_find(app, name) for name in names]]
         if as_json:
             print_json(outcomes)
 
 
 def _understand(words: Sequence[str]) -> tuple[str | None, str, list[str]]:
-    """The app may come before the action or after it."""
-    rest = list(words)
-    is_first = (
-        rest and rest[0] not in _ACTIONS and (len(rest) != 2 or looks_like_address(rest[0]) or rest[1] in _ACTIONS)
-    )
-    address = rest.pop(0) if is_first else None
-    action = checks.one_of("an action on schedules", rest.pop(0), _ACTIONS) if rest else "list"
-    if address is None and len(rest) > (action not in _ON_ALL) and (action == "list" or looks_like_address(rest[0])):
-        address = rest.pop(0)
-    if action in _ON_ALL and rest:
+    address, action, names = app_action_and_names(words, "schedules", _ACTIONS, _ON_ALL)
+    if action in _ON_ALL and names:
         raise click.UsageError(
             f"{action} covers all schedules, and takes no name. For one, use show, disable or enable."
         )
-    if action not in _ON_ALL and not rest:
+    if action not in _ON_ALL and not names:
         raise click.UsageError(f"Name the schedule to {action}.")
-    return address, action, rest
+    return address, action, names
 
 
 def _find(app: App, name: str) -> Schedule:
@@ -76,11 +69,11 @@ def _find(app: App, name: str) -> Schedule:
     raise NotFound(f"There is no schedule {name!r} in {described(app)}.{advice}")
 
 
-def _act(action: str, schedule: Schedule, as_json: bool) -> dict[str, object]:
+def _act(app: App, action: str, schedule: Schedule, as_json: bool) -> dict[str, object]:
     outcome: dict[str, object]
     if action == "show":
         if not as_json:
-            _show(schedule)
+            _show(app, schedule)
         return schedule.as_dict()
     if action == "trigger":
         job = schedule.trigger()
@@ -135,18 +128,25 @@ def _list(app: App, as_json: bool) -> None:
         remark("Note: all schedules are paused. `stoker schedules resume` ends that.")
 
 
-def _show(schedule: Schedule) -> None:
+def _show(app: App, schedule: Schedule) -> None:
     from stoker.cli.job_views import print_list
     from stoker.cli.tables import cell, local_time, new_console, print_fields
 
-    console, stored, error = new_console(), schedule.as_dict(), schedule.last_error
+    console, raw = new_console(), raw_arguments(schedule)
+    runs = schedule.runs(10) if app.settings.keeps_jobs else []
+    error = last_error_of(app, schedule, runs)
+    given = {
+        "Arguments": readable(raw, raw, whole=True),
+        "Metadata": masked(schedule.metadata),
+        "Options": schedule.options,
+    }
     fields = [
         ("Schedule", schedule.name),
         ("Status", cell(schedule.status, _STYLES.get(schedule.status, "dim"))),
         ("Task", schedule.task),
         ("Cron", schedule.cron),
         ("When", _timing(schedule)),
-        *((field.title(), compact(stored[field])) for field in ("arguments", "metadata", "options") if stored[field]),
+        *((label, compact(value)) for label, value in given.items() if value),
         ("Missed", schedule.missed),
         ("Overlap", "yes" if schedule.overlap else "no"),
         ("Max runs", schedule.max_runs),
@@ -156,6 +156,6 @@ def _show(schedule: Schedule) -> None:
         ("Jobs", ", ".join(f"{count:,} {name}" for name, count in schedule.stats.items())),
     ]
     print_fields(console, fields)
-    if runs := schedule.runs(10):
+    if runs:
         console.print()
         print_list(runs)

@@ -11,13 +11,13 @@ import click
 
 from stoker.app import App
 from stoker.cli import values
+from stoker.cli.output import log_level_option
 from stoker.cli.target import open_app, store_options
 from stoker.errors import ConfigError, StoreUnavailable
 from stoker.logs import log_to_stderr
 from stoker.web import require_extra
 from stoker.web.addresses import LOOPBACK, Network, networks
 
-_LEVELS = click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False)
 _DEFAULT_PORT = 8080
 
 
@@ -33,7 +33,7 @@ _DEFAULT_PORT = 8080
 @click.option("--proxy", multiple=True, metavar="IP_OR_CIDR", help="A proxy whose X-Forwarded-For counts.")
 @click.option("--allow-host", multiple=True, metavar="NAME", help="A name by which clients reach this server.")
 @click.option("--access-log", is_flag=True, help="Log every request.")
-@click.option("--log-level", default="info", type=_LEVELS, metavar="LEVEL", help="debug, info, warning or error.")
+@log_level_option
 @store_options
 def command(
     address: str | None,

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from stoker.cli.counts import counts_by, no_counts, queue_summaries
 from stoker.cli.output import json_option, print_json
 from stoker.cli.target import open_app, store_options
+from stoker.summaries import counts_by, no_counts, summaries
 
 
 @click.command("stats")
@@ -18,7 +18,7 @@ from stoker.cli.target import open_app, store_options
 def command(address: str | None, url: str | None, namespace: str | None, as_json: bool) -> None:
     """Count the jobs by queue and by task."""
     app = open_app(address, url, namespace)
-    queues = queue_summaries(app)
+    queues = summaries(app)
     stats = {
         "store": app.url,
         "namespace": app.namespace,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any, TypeVar
 
 import click
 
+from stoker import checks
 from stoker.app import App
 from stoker.errors import Unsupported
 from stoker.loading import load_app
@@ -27,6 +28,23 @@ def store_options(command: F) -> F:
 
 def looks_like_address(word: str) -> bool:
     return _ADDRESS.fullmatch(word) is not None
+
+
+def app_action_and_names(
+    words: Sequence[str], things: str, actions: Sequence[str], nameless: Sequence[str] = ("list",)
+) -> tuple[str | None, str, list[str]]:
+    """Read `[APP] [ACTION NAME...]`, where the app may also follow the action."""
+    rest = list(words)
+    address = next((word for word in rest if "://" in word), None)
+    if address is not None:
+        rest.remove(address)
+    # Of two words, the first may be a misspelt action.
+    elif rest and rest[0] not in actions and (len(rest) != 2 or looks_like_address(rest[0]) or rest[1] in actions):
+        address = rest.pop(0)
+    action = checks.one_of(f"an action on {things}", rest.pop(0), actions) if rest else "list"
+    if address is None and len(rest) > (action not in nameless) and (action == "list" or looks_like_address(rest[0])):
+        address = rest.pop(0)
+    return address, action, rest
 
 
 def point_at(app: App, url: str | None, namespace: str | None) -> App:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 import msgspec
 
-UNREADABLE_JSON = (ValueError, RecursionError, msgspec.MsgspecError)
+from stoker.codec import UNREADABLE
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+) ?"
 _DURATION = re.compile(_NUMBER + "(ms|s|m|h|d|)")
@@ -63,7 +63,7 @@ def pair(text: str) -> tuple[str, str]:
 def json_or_text(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except UNREADABLE_JSON:
+    except UNREADABLE:
         return text
 
 

@@ -14,6 +14,7 @@ import click
 from stoker.app import App
 from stoker.cli import values
 from stoker.cli.failures import reported
+from stoker.cli.output import log_level_option
 from stoker.cli.target import point_at, store_options
 from stoker.cli.tether import follow_owner
 from stoker.loading import load_app
@@ -21,8 +22,6 @@ from stoker.logs import FORMATS, log_to_stderr
 from stoker.observe.listener import Listener, default_host
 from stoker.worker.config import WorkerConfig
 from stoker.worker.standalone import run_worker
-
-_LEVELS = click.Choice(["debug", "info", "warning", "error", "critical"], case_sensitive=False)
 
 
 @click.command("worker", context_settings={"show_default": True})
@@ -38,7 +37,7 @@ _LEVELS = click.Choice(["debug", "info", "warning", "error", "critical"], case_s
 @click.option("--port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /health and /metrics on this port.")
 @click.option("--host", metavar="ADDRESS", help="Where --port listens. Default: 127.0.0.1; in Kubernetes, everywhere.")
 @click.option("--log-format", type=click.Choice(list(FORMATS), case_sensitive=False), help="Default: text.")
-@click.option("--log-level", default="info", type=_LEVELS, metavar="LEVEL", help="debug, info, warning or error.")
+@log_level_option
 @click.option("--reload", is_flag=True, help="Restart when a .py file under this folder changes. For development.")
 @store_options
 def command(

@@ -8,7 +8,6 @@ memo       slow readings, shared between viewers and renewed in the background
 census     the readings: counts by queue, and failures by kind
 finding    what a search matches, and running one in the background
 bulk       counting the jobs of a search, and then changing exactly those
-shown      a job with its secrets masked
 charts     the geometry of the charts
 wording    numbers and times in words
 pages      one module for each part of the menu

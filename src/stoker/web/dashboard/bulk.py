@@ -26,7 +26,7 @@ from stoker.engine.settle import Decide
 from stoker.errors import InvalidArguments, NotFound
 from stoker.search import Search
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import DELAYED, FAILED, FINISHED, LIVE, Move, Order, Row, Step, Write
+from stoker.stores.rows import DELAYED, FAILED, FINISHED, LIVE, Order, Step, Write
 from stoker.threads import on_thread
 from stoker.web.dashboard.finding import Criteria
 from stoker.web.replies import Refusal
@@ -159,16 +159,12 @@ def _count(app: App, bulk: Bulk) -> None:
 
 
 def _change(app: App, bulk: Bulk) -> None:
-    search, decide = bulk.search(), ACTIONS[bulk.action].decide
-
-    def decide_if_matching(row: Row, now: int) -> Move | None:
-        return decide(row, now) if search.where.matches(row) and search.narrow([row]) else None
-
+    decide = bulk.search().only_matching(ACTIONS[bulk.action].decide)
     for key in map(bulk.page_key, range(bulk.pages)):
         if not (ids := app.store.read([key]).get(key, b"").decode().split()):
             raise NotFound("The list of the jobs that were counted has expired.")
         rows = app.store.get(ids)
-        settled = app.jobs.settle([rows[job_id] for job_id in ids if job_id in rows], decide_if_matching)
+        settled = app.jobs.settle([rows[job_id] for job_id in ids if job_id in rows], decide)
         bulk.handled, bulk.changed = bulk.handled + len(ids), bulk.changed + len(settled.applied)
         _save(app, bulk, [Write(key, None)])
     bulk.stage = "done"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from starlette.requests import Request
 from starlette.responses import Response
 
 from stoker.errors import InvalidArguments, NotFound
@@ -16,7 +15,8 @@ from stoker.twins import in_thread
 from stoker.web.replies import Json, Refusal
 from stoker.web.rest import shapes
 from stoker.web.rest.parameters import Parameters, choice, choices, containing, names, paging, time_range
-from stoker.web.rest.routing import Name, app_of, arguments_for, location, new_router
+from stoker.web.rest.request import Request
+from stoker.web.rest.routing import Name, new_router
 
 router = new_router("jobs")
 
@@ -41,7 +41,7 @@ _GROUPING = Parameters(
 
 
 def _found(request: Request, id: str) -> Job[Any]:
-    if (job := app_of(request).jobs.get(id)) is None:
+    if (job := request.app.jobs.get(id)) is None:
         raise NotFound(f"There is no job {id!r:.100}.")
     return job
 
@@ -60,42 +60,42 @@ def _required_filters(request: Request) -> dict[str, Any]:
 )
 async def create_job(request: Request, body: shapes.NewJob) -> Response:
     """Enqueue a job by its task's name. The answer comes once the job is stored."""
-    arguments = arguments_for(request, body.name, body.arguments)
-    job = await app_of(request).aenqueue(body.name, arguments, **body.given("name", "arguments"))
+    arguments = request.arguments_for(body.name, body.arguments)
+    job = await request.app.aenqueue(body.name, arguments, **body.given("name", "arguments"))
     # A duplicate may be known only by its id.
     stored = await in_thread(job.as_dict) if job.duplicate else job.as_dict()
-    return Json(stored | {"duplicate": job.duplicate}, 200 if job.duplicate else 201, location(request, "jobs", job.id))
+    return Json(stored | {"duplicate": job.duplicate}, 200 if job.duplicate else 201, request.location("jobs", job.id))
 
 
 @router.get("", response_model=shapes.JobPage, openapi_extra=_LISTING.documented)
 def list_jobs(request: Request) -> Response:
     """A page of jobs. A search by argument or by finished_at stops when its time is up, and gives a cursor."""
-    page = app_of(request).jobs.query(**_LISTING.read(request))
+    page = request.app.jobs.query(**_LISTING.read(request))
     return Json({"data": [job.as_dict() for job in page], "next_cursor": page.next_cursor})
 
 
 @router.delete("", response_model=shapes.Changed, openapi_extra=_MATCHING.documented)
 def delete_jobs(request: Request) -> Response:
     """Delete the matching jobs. It needs a filter."""
-    return Json({"count": app_of(request).jobs.delete(**_required_filters(request))})
+    return Json({"count": request.app.jobs.delete(**_required_filters(request))})
 
 
 @router.get("/aggregate", response_model=shapes.Groups, openapi_extra=_GROUPING.documented)
 def aggregate_jobs(request: Request) -> Response:
     """Count and average the matching jobs, by group."""
-    return Json({"data": app_of(request).jobs.aggregate(**_GROUPING.read(request))})
+    return Json({"data": request.app.jobs.aggregate(**_GROUPING.read(request))})
 
 
 @router.post("/cancel", response_model=shapes.Changed, openapi_extra=_MATCHING.documented)
 def cancel_jobs(request: Request) -> Response:
     """Cancel the matching jobs that have not ended. It needs a filter."""
-    return Json({"count": app_of(request).jobs.cancel(**_required_filters(request))})
+    return Json({"count": request.app.jobs.cancel(**_required_filters(request))})
 
 
 @router.post("/retry", response_model=shapes.Changed, openapi_extra=_MATCHING.documented)
 def retry_jobs(request: Request) -> Response:
     """Run the matching failed jobs afresh, or those of the statuses given. It needs a filter."""
-    return Json({"count": app_of(request).jobs.retry(**_required_filters(request))})
+    return Json({"count": request.app.jobs.retry(**_required_filters(request))})
 
 
 @router.get("/{id}", response_model=shapes.Job)

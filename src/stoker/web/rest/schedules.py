@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
-from starlette.requests import Request
 from starlette.responses import Response
 
 from stoker.errors import ConfigError
@@ -15,7 +14,8 @@ from stoker.schedules.schedule import Schedule, ScheduleStatus, no_such_schedule
 from stoker.web.replies import Json, Refusal
 from stoker.web.rest import shapes
 from stoker.web.rest.parameters import PAGE_SIZE, Parameters, choices, containing, flag, names, paging, time_range
-from stoker.web.rest.routing import Name, app_of, arguments_for, location, new_router
+from stoker.web.rest.request import Request
+from stoker.web.rest.routing import Name, new_router
 
 router = new_router("schedules")
 
@@ -37,7 +37,7 @@ _EXISTED: dict[int | str, dict[str, Any]] = {200: {"model": shapes.Schedule, "de
 
 
 def _found(request: Request, name: str) -> Schedule:
-    if (schedule := app_of(request).schedules.snapshot(name)) is None:
+    if (schedule := request.app.schedules.snapshot(name)) is None:
         raise no_such_schedule(name)
     return schedule
 
@@ -57,13 +57,13 @@ def _conflict_if(is_in_the_way: Callable[[], object]) -> Iterator[None]:
 
 
 def _store(request: Request, name: str, body: shapes.WholeSchedule, *, replace: bool) -> Response:
-    schedules = app_of(request).schedules
+    schedules = request.app.schedules
     options = body.given("name", "task")
-    options["arguments"] = arguments_for(request, body.task, body.arguments)
+    options["arguments"] = request.arguments_for(body.task, body.arguments)
     is_new = schedules.snapshot(name) is None
     with _conflict_if(lambda: (rival := schedules.snapshot(name)) and (rival.declared or not replace)):
         schedule = schedules.create(name, body.task, replace=replace, **options)
-    return Json(schedule.as_dict(), 201 if is_new else 200, location(request, "schedules", name))
+    return Json(schedule.as_dict(), 201 if is_new else 200, request.location("schedules", name))
 
 
 @router.post("", status_code=201, response_model=shapes.Schedule, responses=_EXISTED)
@@ -74,7 +74,7 @@ def create_schedule(request: Request, body: shapes.NewSchedule) -> Response:
 
 @router.get("", response_model=shapes.SchedulePage, openapi_extra=_LISTING.documented)
 def list_schedules(request: Request) -> Response:
-    schedules = app_of(request).schedules
+    schedules = request.app.schedules
     page = schedules.query(**_LISTING.read(request))
     data = [schedule.as_dict() for schedule in page]
     return Json({"data": data, "next_cursor": page.next_cursor, "paused": schedules.is_paused()})
@@ -83,14 +83,14 @@ def list_schedules(request: Request) -> Response:
 @router.post("/pause", response_model=shapes.Pause)
 def pause_schedules(request: Request) -> Response:
     """Fire no schedule until they are resumed."""
-    app_of(request).schedules.pause()
+    request.app.schedules.pause()
     return Json({"paused": True})
 
 
 @router.post("/resume", response_model=shapes.Pause)
 def resume_schedules(request: Request) -> Response:
     """Go on from each schedule's next tick."""
-    app_of(request).schedules.resume()
+    request.app.schedules.resume()
     return Json({"paused": False})
 
 
@@ -111,7 +111,7 @@ def update_schedule(request: Request, name: Name, body: shapes.ScheduleChanges) 
     schedule = _found(request, name)
     changes: dict[str, Any] = dict.fromkeys(body.model_fields_set.intersection(_CAN_BE_UNSET)) | body.given()
     if body.arguments:
-        changes["arguments"] = arguments_for(request, body.task or schedule.task, body.arguments)
+        changes["arguments"] = request.arguments_for(body.task or schedule.task, body.arguments)
     with _conflict_if(lambda: schedule.declared):
         return Json(schedule.update(**changes).as_dict())
 
@@ -129,7 +129,7 @@ def delete_schedule(request: Request, name: Name) -> Response:
 def trigger_schedule(request: Request, name: Name) -> Response:
     """Enqueue a job now, even if the schedule is disabled or paused."""
     job = _found(request, name).trigger()
-    return Json(_run(job), 201, location(request, "jobs", job.id))
+    return Json(_run(job), 201, request.location("jobs", job.id))
 
 
 @router.get("/{name}/runs", response_model=shapes.Runs, openapi_extra=_RUNS.documented)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from stoker import checks
 from stoker.job import Status
 from stoker.schedules.schedule import ScheduleStatus
+from stoker.search import Kind
 from stoker.web.rest.parameters import instant
 
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -19,7 +20,6 @@ _Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 _Timeout = Annotated[float, Field(gt=0)]
 _Missed = Literal["latest", "all", "skip"]
 _Id = Annotated[str, Field(pattern="^[0-9a-f]{26}$")]
-_Kind = Literal["job", "message"]
 
 
 class Body(BaseModel):
@@ -58,7 +58,7 @@ class Cleaning(Body):
     status: Annotated[Status, Field(strict=False)] | list[Annotated[Status, Field(strict=False)]] | None = Field(
         None, description="Default: completed."
     )
-    kind: _Kind | None = None
+    kind: Kind | None = None
 
 
 class NewLimits(Body):
@@ -118,7 +118,7 @@ class Job(BaseModel):
     id: str
     queue: str
     name: str
-    kind: _Kind
+    kind: Kind
     status: Status
     priority: int
     attempt: int = Field(description="Runs begun that count.")

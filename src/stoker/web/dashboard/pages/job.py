@@ -15,10 +15,10 @@ from stoker.engine.records import live_workers, pause_record
 from stoker.errors import NotFound
 from stoker.job import Job
 from stoker.messages.leases import is_with_client
+from stoker.shown import ShownJob
 from stoker.stores.contract import Store
 from stoker.stores.rows import ACTIVE, BLOCKED, FAILED, MESSAGE_LANE, WAITING, Filter, Order, Row
 from stoker.web.dashboard.pages.fields import choice
-from stoker.web.dashboard.shown import ShownJob
 from stoker.web.dashboard.visit import Visit
 
 _MOST_RELATIVES = 24  # on each side

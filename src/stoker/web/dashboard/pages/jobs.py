@@ -11,10 +11,10 @@ from starlette.responses import Response
 from stoker.engine.formats import is_id
 from stoker.errors import StoreUnavailable
 from stoker.job import STATUSES
+from stoker.shown import ShownJob
 from stoker.web.dashboard import bulk
 from stoker.web.dashboard.finding import Criteria
 from stoker.web.dashboard.pages.fields import choice
-from stoker.web.dashboard.shown import ShownJob
 from stoker.web.dashboard.visit import Visit
 
 _MOST_GROUPS = 100

@@ -9,14 +9,13 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from stoker import checks
-from stoker.engine.gates import gate_of
-from stoker.engine.records import PAUSED, live_workers
-from stoker.limits import OPTIONS, Limits, read_gates
+from stoker.engine.records import live_workers
+from stoker.limits import Limits
 from stoker.observe import history
-from stoker.queue import Queue
+from stoker.shown import ShownJob
+from stoker.summaries import limited_queues, paused_queues
 from stoker.web.dashboard.charts import Series
 from stoker.web.dashboard.pages.fields import choice, whole_number
-from stoker.web.dashboard.shown import ShownJob
 from stoker.web.dashboard.visit import Visit
 
 _SPANS = {"hour": history.HOUR, "day": history.DAY}
@@ -33,11 +32,6 @@ class QueueLine(NamedTuple):
     limits: Limits | None
 
 
-def _queue(visit: Visit, name: str) -> Queue:
-    # Not app.queue(name), which would declare for ever every name that is asked about.
-    return visit.app.declared_queues.get(name) or Queue(visit.app, checks.name("A queue's name", name))
-
-
 class Survey:
     """All that is known of the queues, as far as this store can tell."""
 
@@ -48,7 +42,7 @@ class Survey:
         self.has_records = app.settings.keeps_records
         self.workers = live_workers(store) if self.has_records else []
         self._served = Counter(queue for worker in self.workers for queue in worker.queues)
-        self._paused = {key.removeprefix(PAUSED) for key in store.scan(PAUSED)} if self.has_records else set()
+        self._paused = paused_queues(app)
         self._buckets = history.read(store, _SPANS[self.period]) if self.has_records else {}
         self.census = visit.census()
         self.names = sorted(
@@ -68,7 +62,7 @@ class Survey:
         return sorted(sorted(self.names, key=weight, reverse=True)[:count])
 
     def lines(self, names: list[str]) -> list[QueueLine]:
-        census, limits = self.census, self._limits(names)
+        census, limits = self.census, limited_queues(self._visit.app, names)
         return [
             QueueLine(
                 name,
@@ -81,15 +75,6 @@ class Survey:
             )
             for name in names
         ]
-
-    def _limits(self, names: list[str]) -> dict[str, Limits]:
-        app = self._visit.app
-        if not app.settings.keeps_jobs:
-            return {}
-        gates = {gate_of("queue", name, option): name for name in names for option in OPTIONS}
-        limited = {gates[gate] for gate in read_gates(app.store, list(gates))}
-        declared = {name for name, queue in app.declared_queues.items() if queue.options.keys() & OPTIONS}
-        return {name: _queue(self._visit, name).limits() for name in names if name in limited or name in declared}
 
 
 def overview(visit: Visit) -> Response:
@@ -108,12 +93,12 @@ def listing(visit: Visit) -> Response:
 
 
 def detail(visit: Visit) -> Response:
-    name, survey = _queue(visit, visit.query.get("name", "")).name, Survey(visit)
+    name, survey = visit.app.any_queue(visit.query.get("name", "")).name, Survey(visit)
     return visit.page("queue", survey=survey, line=survey.lines([name])[0])
 
 
 def act(visit: Visit) -> Response:
-    queue = _queue(visit, visit.form.get("name", ""))
+    queue = visit.app.any_queue(visit.form.get("name", ""))
     action = choice(visit, actions := {"pause": queue.pause, "resume": queue.resume})
     actions[action]()
     return visit.back(action)
@@ -121,7 +106,7 @@ def act(visit: Visit) -> Response:
 
 def set_limits(visit: Visit) -> Response:
     """A field that is left empty goes back to what is declared."""
-    queue = _queue(visit, visit.form.get("name", ""))
+    queue = visit.app.any_queue(visit.form.get("name", ""))
     concurrency, rate = whole_number(visit, "concurrency"), visit.form.get("rate", "").strip() or None
     if concurrency is not None or rate is not None:
         queue.set_limits(concurrency=concurrency, rate=rate)

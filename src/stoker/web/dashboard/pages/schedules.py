@@ -8,19 +8,15 @@ import msgspec
 from starlette.responses import Response
 
 from stoker.codec import MAX_DEPTH, UNREADABLE
-from stoker.engine.formats import RunError
 from stoker.errors import ConfigError, InvalidArguments
-from stoker.job import Job
-from stoker.masking import MASK, holds_secrets, masked, scrubbed
+from stoker.masking import MASK, masked, scrubbed
 from stoker.schedules.schedule import Schedule, no_such_schedule
-from stoker.stores.rows import Row
+from stoker.shown import ShownJob, indented, last_error_of, raw_arguments, readable
 from stoker.web.dashboard.pages.fields import choice, whole_number
-from stoker.web.dashboard.shown import ShownJob, indented, readable
 from stoker.web.dashboard.visit import Visit
 from stoker.web.nesting import Nesting
 
-_RUNS, _ALL_RUNS = 25, 1_000
-_WITHHELD = "(The message is not shown: its job is gone, and it may hold a secret.)"
+_RUNS = 25
 
 
 def _found(visit: Visit, name: str) -> Schedule:
@@ -28,33 +24,6 @@ def _found(visit: Visit, name: str) -> Schedule:
     if (schedule := visit.app.schedules.snapshot(name)) is None:
         raise no_such_schedule(name)
     return schedule
-
-
-def _raw_arguments(schedule: Schedule) -> bytes:
-    return msgspec.json.encode(schedule.as_dict()["arguments"])
-
-
-def _runs(visit: Visit, schedule: Schedule, limit: int) -> list[Row]:
-    ids = [job.id for job in schedule.runs(limit)] if visit.app.settings.keeps_jobs else []
-    rows = visit.app.store.get(ids) if ids else {}
-    return [rows[job_id] for job_id in ids if job_id in rows]
-
-
-def _message_of(error: RunError, visit: Visit, schedule: Schedule, recent: list[Row]) -> str:
-    """Masked by the arguments of the job that failed, which may no longer be the schedule's."""
-
-    def failed_among(rows: list[Row]) -> Row | None:
-        return next((row for row in rows if any(_is_same(error, own) for own in Job(visit.app, row).errors)), None)
-
-    raw, runs = _raw_arguments(schedule), recent
-    if failed := failed_among(runs) or failed_among(runs := _runs(visit, schedule, _ALL_RUNS)):
-        return scrubbed(error.message, failed.payload)
-    may_leak = holds_secrets(raw) or any(row.payload != raw for row in runs)
-    return _WITHHELD if may_leak else scrubbed(error.message)
-
-
-def _is_same(error: RunError, other: RunError) -> bool:
-    return (error.at, error.message) == (other.at, other.message)  # a schedule keeps only a part of the traceback
 
 
 def listing(visit: Visit) -> Response:
@@ -66,8 +35,8 @@ def listing(visit: Visit) -> Response:
 
 def detail(visit: Visit) -> Response:
     app, schedule = visit.app, _found(visit, visit.query.get("name", ""))
-    raw, error = _raw_arguments(schedule), schedule.last_error
-    runs = _runs(visit, schedule, _RUNS)
+    raw, runs = raw_arguments(schedule), schedule.runs(_RUNS) if app.settings.keeps_jobs else []
+    error = last_error_of(app, schedule, runs)
     arguments = indented(readable(raw, raw, whole=True))
     fields = {
         "timing": schedule.cron or f"{schedule.every or 0:f}".rstrip("0").rstrip("."),
@@ -82,8 +51,8 @@ def detail(visit: Visit) -> Response:
         schedule=schedule,
         arguments=arguments,
         metadata=indented(masked(schedule.metadata)) if schedule.metadata else "",
-        last_error=error and (error.at, f"{error.type}: {_message_of(error, visit, schedule, runs)}"),
-        runs=[ShownJob(app, row) for row in runs],
+        last_error=error and (error.at, f"{error.type}: {error.message}"),
+        runs=[ShownJob.of(job) for job in runs],
         fields={name: visit.form.get(name, value) for name, value in fields.items()},
     )
 
@@ -104,7 +73,7 @@ def act(visit: Visit) -> Response:
 
 def edit(visit: Visit) -> Response:
     schedule, form = _found(visit, visit.form.get("name", "")), visit.form
-    timing, raw = form.get("timing", "").strip(), _raw_arguments(schedule)
+    timing, raw = form.get("timing", "").strip(), raw_arguments(schedule)
     changes: dict[str, Any] = {
         "timezone": form.get("timezone", "").strip() or None,
         "max_runs": whole_number(visit, "max_runs"),

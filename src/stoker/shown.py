@@ -1,9 +1,12 @@
-"""A job as pages show it. Templates get this and never a row, so neither a secret nor a commit key can reach them."""
+"""Jobs and schedules as people see them, in the dashboard and from the commands: without their secrets.
+
+Templates get these and never a row, so neither a secret nor a commit key can reach them.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +16,19 @@ from msgspec.structs import replace
 from stoker.codec import UNREADABLE
 from stoker.engine.formats import RunError
 from stoker.job import Job
-from stoker.masking import is_secret, masked, scrubbed
+from stoker.masking import holds_secrets, is_secret, masked, scrubbed
 from stoker.stores.rows import Row
 
 if TYPE_CHECKING:
     from stoker.app import App
+    from stoker.schedules.schedule import Schedule
 
 _LONGEST_TEXT = 100_000
 _MOST_VALUES = 2_000
 _LONGEST_PREVIEW = 140
 _QUICK_TO_MASK = 8_000  # bytes, for each job of a list
+_ALL_RUNS = 1_000
+_WITHHELD = "(The message is not shown: its job is gone, and it may hold a secret.)"
 
 
 def _without_secrets(value: Any, arguments: bytes, for_keys: bytes) -> Any:
@@ -75,6 +81,10 @@ class ShownJob:
         self.created_at, self.run_at = job.created_at, row.run_at
         self.started_at, self.finished_at = row.started_at, row.finished_at
 
+    @classmethod
+    def of(cls, job: Job[Any]) -> ShownJob:
+        return cls(job._app, job._row)
+
     @property
     def schedule(self) -> str | None:
         return self._job.schedule
@@ -99,6 +109,11 @@ class ShownJob:
     def result(self) -> str:
         raw = self._row.result
         return "" if raw in (b"", b"null") else _clipped(indented(readable(raw, self._row.payload)))
+
+    def in_full(self) -> tuple[Any, Any]:
+        """Its arguments and its result, as plain values."""
+        payload = self._row.payload
+        return readable(payload, payload, whole=True), readable(self._row.result or b"null", payload, whole=True)
 
     @property
     def preview(self) -> str:
@@ -125,3 +140,27 @@ class ShownJob:
         payload = self._row.payload
         message = scrubbed(errors[-1].message, payload) if len(payload) <= _QUICK_TO_MASK else ""
         return replace(errors[-1], message=message[: 2 * _LONGEST_PREVIEW], traceback="")
+
+
+def raw_arguments(schedule: Schedule) -> bytes:
+    return msgspec.json.encode(schedule.as_dict()["arguments"])
+
+
+def last_error_of(app: App, schedule: Schedule, recent: Sequence[Job[Any]]) -> RunError | None:
+    """In brief, and masked by the arguments of the job that failed, which may no longer be the schedule's."""
+    if (error := schedule.last_error) is None:
+        return None
+
+    def failed_among(jobs: Sequence[Job[Any]]) -> Job[Any] | None:
+        # Not by the traceback, of which a schedule keeps only a part.
+        return next((j for j in jobs if any((e.at, e.message) == (error.at, error.message) for e in j.errors)), None)
+
+    raw, runs = raw_arguments(schedule), recent
+    if failed_among(runs) is None and app.settings.keeps_jobs:
+        runs = schedule.runs(_ALL_RUNS)
+    if failed := failed_among(runs):
+        message = scrubbed(error.message, failed.raw_arguments)
+    else:
+        may_leak = holds_secrets(raw) or any(job.raw_arguments != raw for job in runs)
+        message = _WITHHELD if may_leak else scrubbed(error.message)
+    return replace(error, message=message, traceback="")
