@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from stoker.errors import ConfigError, TooLarge
+from stoker.errors import ConfigError, StoreUnavailable, TooLarge
 from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, WAITING, Filter, Release, Step, Want, Write
 from tests.support.places import Place, start_or_skip, wait_for
 
@@ -125,14 +125,17 @@ def test_a_change_whose_client_dies_at_any_command_is_applied_whole_or_not_at_al
 
 
 @on_standalone
-def test_a_heartbeat_brings_out_the_rows_of_an_add_that_was_final(store, connect, monkeypatch):
+@pytest.mark.parametrize("has_worker", [True, False])
+def test_the_rows_of_an_add_that_was_final_come_out_with_or_without_a_worker(store, connect, monkeypatch, has_worker):
     doomed, rows = connect(), [new_row() for _ in range(3)]
     doomed.open()
     before_command(monkeypatch, doomed, 3, die)  # the insert, the verdict, and then this
     with pytest.raises(Died):
         doomed.add(rows)
-    assert claim(store) == []
-    store.heartbeat("w", b"", 60)
+    assert counts(store) == {}
+    if has_worker:
+        store.heartbeat("w", b"", 60)
+        assert counts(store) == {WAITING: 3}
     assert ids(claim(store)) == ids(rows)
 
 
@@ -163,6 +166,39 @@ def test_the_transaction_of_a_client_that_froze_is_ended_for_it(store, connect, 
     assert state_of(store, "t") == (BEFORE[0] | {"checked": b"other"}, BEFORE[1])
 
 
+@on_replica_set
+@pytest.mark.parametrize("can_end_it", [True, False])
+def test_a_client_that_froze_in_a_claim_holds_up_no_other(store, connect, place, database, can_end_it):
+    rows = add_many(store, 30)
+    client = store._shared.client if can_end_it else database.client  # only Stoker's own transactions are ended
+    jobs = client[database.name][f"{place.namespace}_jobs"]
+    with client.start_session() as session:
+        session.start_transaction()
+        jobs.update_many({"_id": {"$in": ids(rows[:5])}}, {"$set": {"token": 1}}, session=session)
+        if can_end_it:
+            assert ids(connect(timeout=30).exchange([], claim_of()).claimed) == ids(rows)
+        else:
+            [row] = claim(store, limit=1)
+            assert row.id in ids(rows[5:])
+
+
+@on_replica_set
+def test_a_claim_that_fails_after_its_first_lane_is_not_repeated(store, monkeypatch):
+    first, _ = add(store, queue="a"), add(store, queue="b")
+    command = Link.command
+
+    def break_at_b(link, sent):
+        if sent.get("update") and sent["updates"][0]["q"]["shelf"].startswith("0\tb"):
+            monkeypatch.undo()
+            raise pymongo.errors.AutoReconnect("cut")
+        return command(link, sent)
+
+    monkeypatch.setattr(Link, "command", break_at_b)
+    with pytest.raises(StoreUnavailable):
+        claim(store, "a", "b")
+    assert list(store.held("w")) == [first.id]
+
+
 @pytest.mark.parametrize("replica_set", [True, False], ids=["replica set", "standalone"])
 def test_what_was_acknowledged_outlives_a_kill_of_the_server(replica_set):
     from tests.support.servers.mongo import Mongo
@@ -174,7 +210,6 @@ def test_what_was_acknowledged_outlives_a_kill_of_the_server(replica_set):
         store.change([Step(writes=[Write("k", b"v")], adds=[rows[2]])])
         store.add(rows[3:])
         server.restart(kill=True)
-        store.heartbeat("w", b"", 600)
         assert ids(claim(store)) == ids(rows)
         assert store.read(["k"]) == {"k": b"v"}
         store.close()

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
-from stoker.stores.mongo.layout import BY_ID, SHELVES, UNMARKED, Document, has_token, load_rows, shelf_of, value_of
-from stoker.stores.mongo.link import Link
-from stoker.stores.mongo.plans import Read
+from stoker.stores.mongo.intents import Intents
+from stoker.stores.mongo.layout import BY_ID, SHELVES, UNMARKED, Document, load_rows, shelf_of, value_of
+from stoker.stores.mongo.link import Conflict, Link
+from stoker.stores.mongo.plans import still_as_read
+from stoker.stores.mongo.transactions import Transactions
 from stoker.stores.rows import ACTIVE, DELAYED, WAITING, Claim, Row, Want
 
 _MOST_AT_ONCE = 5000
 _FEW_LANES = 2
+_PATIENCE = 0.25
 _INTO_WAITING: list[Document] = [
     {
         "$set": {
@@ -21,9 +25,9 @@ _INTO_WAITING: list[Document] = [
 ]
 
 
-def claim_rows(link: Link, read: Read, claim: Claim, now: int) -> tuple[list[Row], int]:
+def claim_rows(link: Link, writer: Transactions | Intents, claim: Claim, now: int) -> tuple[list[Row], int]:
     """The rows taken, and when the next delayed one is due."""
-    guards = read(link, link.records, list({want.unless for want in claim.wants if want.unless}), None)
+    guards = writer.read(link, link.records, list({want.unless for want in claim.wants if want.unless}), None)
     wants = [want for want in claim.wants if value_of(guards.get(want.unless), now) is None]
     if not wants:
         return [], 0
@@ -37,13 +41,36 @@ def claim_rows(link: Link, read: Read, claim: Claim, now: int) -> tuple[list[Row
     room = max(claim.max_bytes, 1)
     for shelf in shelves:
         while len(claimed) < claim.limit and room > 0:
-            candidates = _within(_head(link, shelf, min(claim.limit - len(claimed), _MOST_AT_ONCE), now), room)
-            if not candidates:
+            taken = _take(link, writer, shelf, claim, min(claim.limit - len(claimed), _MOST_AT_ONCE), room, now)
+            if taken is None:
                 break
-            taken = _stamp(link, shelf, candidates, claim, now)
             claimed += taken
             room -= sum([len(row.payload) for row in taken])
     return claimed, 0 if claimed else next_due
+
+
+def _take(
+    link: Link, writer: Transactions | Intents, shelf: str, claim: Claim, limit: int, room: int, now: int
+) -> list[Row] | None:
+    """Those of the first rows that no one else took meanwhile, or None if the shelf is empty."""
+    skip, patient_until = 0, time.monotonic() + _PATIENCE
+
+    def attempt() -> list[Row] | None:
+        nonlocal skip
+        if not (rows := _within(_head(link, shelf, skip, limit, now), room)):
+            if not skip:
+                return None
+            skip = 0
+            raise Conflict
+        try:
+            return writer.in_bulk(link, lambda: _stamp(link, shelf, rows, claim, now))
+        except Conflict:
+            # Their holder may have died. There is no telling how many it holds, so look ever further behind them.
+            if time.monotonic() > patient_until:
+                skip = 2 * skip + len(rows)
+            raise
+
+    return link.contend(attempt, lambda: writer.recover(link))
 
 
 def _promote(link: Link, wants: Sequence[Want], now: int) -> int:
@@ -57,12 +84,12 @@ def _promote(link: Link, wants: Sequence[Want], now: int) -> int:
     if first and first[0].get("rank", 0) <= now:
         due = {**delayed, "rank": {"$not": {"$gt": now}}, **UNMARKED}
         ids = [found["_id"] for found in soonest(due, "_id", _MOST_AT_ONCE)]
-        link.write("update", link.jobs, [_for_all(ids, due, _INTO_WAITING)])
+        link.write("update", link.jobs, [_for_all({"_id": {"$in": ids}, **due}, _INTO_WAITING)])
         first = soonest({**delayed, **UNMARKED}, "rank", 1)
     return int(first[0].get("rank", now)) if first else 0
 
 
-def _head(link: Link, shelf: str, limit: int, now: int) -> list[Row]:
+def _head(link: Link, shelf: str, skip: int, limit: int, now: int) -> list[Row]:
     # A single batch is at most 16 MiB, however large the payloads.
     reply = link.command(
         {
@@ -70,6 +97,7 @@ def _head(link: Link, shelf: str, limit: int, now: int) -> list[Row]:
             "filter": {"shelf": shelf, **UNMARKED},
             "sort": {"rank": 1, "seq": 1},
             "hint": SHELVES,
+            "skip": skip,
             "limit": limit,
             "batchSize": limit,
             "singleBatch": True,
@@ -89,13 +117,11 @@ def _within(rows: list[Row], room: int) -> list[Row]:
 def _stamp(link: Link, shelf: str, rows: list[Row], claim: Claim, now: int) -> list[Row]:
     ours = {"shelf": shelf_of(ACTIVE, claim.worker), "token": claim.token}
     update = {"$set": {**ours, "started_at": now}, "$inc": {"attempt": 1}}
-    by_token: dict[int, list[str]] = {}
-    for row in rows:
-        by_token.setdefault(row.token, []).append(row.id)
     guard = {"shelf": shelf, **UNMARKED}
-    updates = [_for_all(ids, guard | has_token(token), update) for token, ids in by_token.items()]
+    updates = [_for_all(match | guard, update) for match in still_as_read(rows)]
     if damaged := [row.id for row in rows if not row.name]:  # the active shelf will not tell their queue
-        link.write("update", link.jobs, [_for_all(damaged, guard, {"$set": {"queue": rows[0].queue}})])
+        naming = _for_all({"_id": {"$in": damaged}, **guard}, {"$set": {"queue": rows[0].queue}})
+        link.write("update", link.jobs, [naming])
     if link.write("update", link.jobs, updates) < len(rows):
         match = {"_id": {"$in": [row.id for row in rows]}, **ours}
         won = {found["_id"] for found in link.find(link.jobs, match, projection=["_id"], hint=BY_ID)}
@@ -106,5 +132,5 @@ def _stamp(link: Link, shelf: str, rows: list[Row], claim: Claim, now: int) -> l
     return rows
 
 
-def _for_all(ids: list[str], guard: Document, update: Document | list[Document]) -> Document:
-    return {"q": {"_id": {"$in": ids}, **guard}, "u": update, "multi": True, "hint": BY_ID}
+def _for_all(match: Document, update: Document | list[Document]) -> Document:
+    return {"q": match, "u": update, "multi": True, "hint": BY_ID}

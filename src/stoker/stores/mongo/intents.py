@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from pymongo import ReturnDocument
 from pymongo.collection import Collection
@@ -22,10 +23,12 @@ from pymongo.collection import Collection
 from stoker.errors import TooLarge
 from stoker.stores.clock import SECOND, Clock
 from stoker.stores.mongo.layout import UNMARKED, Document, changes_for, documents_for, has_token
-from stoker.stores.mongo.link import JOURNALED, Conflict, Link, in_parts, raise_failure
-from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among
+from stoker.stores.mongo.link import JOURNALED, Conflict, Link, raise_failure
+from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among, still_as_read
 from stoker.stores.pool import RECEIPT_LIFE
 from stoker.stores.rows import Move
+
+T = TypeVar("T")
 
 _LEASE = 2 * SECOND
 _LEASE_PER_DOCUMENT = 500
@@ -50,6 +53,9 @@ class Intents:
         projection = fields and [*fields, "shelf", "mark"]
         found = self.settled(link, collection, link.by_id(collection, ids, projection=projection), projection)
         return {document["_id"]: document for document in found}
+
+    def in_bulk(self, link: Link, work: Callable[[], T]) -> T:
+        return work()
 
     def settled(
         self, link: Link, collection: Collection[Document], found: list[Document], projection: list[str] | None = None
@@ -82,7 +88,7 @@ class Intents:
         self.resolve(link, {*link.distinct(link.jobs, "mark", marked), *link.distinct(link.records, "mark", marked)})
 
     def sweep(self, link: Link) -> None:
-        """Call after `recover`: a verdict must outlast its marks."""
+        self.recover(link)  # a verdict must outlast its marks
         link.delete_all(link.intents, {"_id": {"$lt": _stamp(self._clock.estimate() - round(RECEIPT_LIFE * SECOND))}})
 
     def move(self, link: Link, moves: Sequence[Move]) -> list[str]:
@@ -235,14 +241,8 @@ def _drop_each(link: Link, moves: list[Move], mark: str) -> list[Move]:
 
     A delete counts its rows but does not name them, so a mark first settles which of them are ours to delete.
     """
-    by_token: dict[int, list[str]] = {}
-    for move in moves:
-        by_token.setdefault(move.old.token, []).append(move.old.id)
-    markings = [
-        {"q": {"_id": {"$in": part}, **has_token(token), **UNMARKED}, "u": {"$set": {"mark": mark}}, "multi": True}
-        for token, ids in by_token.items()
-        for part in in_parts(ids)
-    ]
+    matches = still_as_read([move.old for move in moves])
+    markings = [{"q": match | UNMARKED, "u": {"$set": {"mark": mark}}, "multi": True} for match in matches]
     ours = {move.old.id for move in moves}
     if link.write("update", link.jobs, markings) < len(moves):
         ours = {found["_id"] for found in link.find(link.jobs, {"mark": mark}, projection=["_id"])}

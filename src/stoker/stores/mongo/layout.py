@@ -50,7 +50,6 @@ INDEXES: dict[str, list[Document]] = {
 # The server replaces an empty timestamp with the next tick of its own clock. Unlike a counter,
 # that takes no round trip and makes no two transactions conflict.
 _NEXT_SEQ = Timestamp(0, 0)
-# What the engine asks for to skip the rest of a priority. Real timestamps are all far above it.
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -97,6 +96,19 @@ def documents_for(rows: Sequence[Row]) -> list[Document]:
             document["notes"] = row.notes
         documents.append(document)
     return documents
+
+
+def document_after(move: Move) -> Document:
+    """All of the row that a move leaves."""
+    new = move.new
+    (document,) = documents_for([new])
+    document["seq"], document["attempt"], document["started_at"] = stored_seq(move.old.seq), new.attempt, new.started_at
+    if new.progress:
+        document["progress"] = new.progress
+    if new.result:
+        check_size(f"{new.name}: the result", new.result)
+        document["result"] = new.result
+    return document
 
 
 def changes_for(move: Move) -> Document:
@@ -156,6 +168,7 @@ def has_token(token: int) -> Document:
 
 
 def stored_seq(seq: int) -> Timestamp:
+    # The engine skips the rest of a priority with LAST_SEQ, and real timestamps are all far above that.
     seq = 2**64 - 1 if seq == LAST_SEQ else min(max(seq, 0), 2**64 - 1)
     return Timestamp(seq >> 32, seq & 0xFFFFFFFF)
 

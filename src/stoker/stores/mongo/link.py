@@ -181,17 +181,19 @@ class Link:
 
     def contend(self, attempt: Callable[[], T], when_stuck: Callable[[], object] = lambda: None) -> T:
         """Try until there is no Conflict. Nobody waits while holding anything, so there is no deadlock."""
-        pause = 0.001
+        pause = 0.0007
         while True:
+            began = time.monotonic()
             try:
                 return attempt()
             except Conflict:
+                # Costly tries in quick succession would slow the one that they wait for.
+                pause = min(max(pause * 1.5, 5 * (time.monotonic() - began)), 0.06)
                 if time.monotonic() + pause + 0.01 >= self.deadline:
                     raise Transient("another transaction holds the same job or record", applied=False) from None
             if pause > 0.05:
                 when_stuck()
             time.sleep(random.uniform(pause / 4, pause))
-            pause = min(pause * 1.5, 0.06)
 
 
 def raise_failure(failure: Document) -> None:

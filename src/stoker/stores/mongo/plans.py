@@ -7,13 +7,13 @@ was read has changed meanwhile.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 from pymongo.collection import Collection
 
-from stoker.stores.mongo.layout import FORMAT_ID, Document, check_size, load_rows, shelf_of, value_of
+from stoker.stores.mongo.layout import FORMAT_ID, Document, check_size, has_token, load_rows, shelf_of, value_of
 from stoker.stores.mongo.link import Link, in_parts
 from stoker.stores.rows import BLOCKED, DELAYED, WAITING, Move, Order, Release, Row, Step, Write
 
@@ -43,6 +43,14 @@ def requeues(moves: Sequence[Move]) -> bool:
 def fields_of(write: Write) -> Document:
     check_size(f"The record {write.key!r:.80}", write.value or b"")
     return {"value": write.value, "expires_at": write.expires_at}
+
+
+def still_as_read(rows: Iterable[Row]) -> list[Document]:
+    """Matches that between them meet each of these rows, unless its token has changed."""
+    by_token: dict[int, list[str]] = {}
+    for row in rows:
+        by_token.setdefault(row.token, []).append(row.id)
+    return [{"_id": {"$in": part}, **has_token(token)} for token, ids in by_token.items() for part in in_parts(ids)]
 
 
 def stale_among(link: Link, read: Read, moves: Sequence[Move]) -> set[str]:

@@ -19,15 +19,16 @@ from pymongo.errors import PyMongoError
 from stoker.errors import ConfigError
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Settings, Store, Watch, next_batch_size
-from stoker.stores.mongo import callers, layout, queries, transactions
+from stoker.stores.mongo import callers, layout, queries
 from stoker.stores.mongo.claims import claim_rows
 from stoker.stores.mongo.intents import Intent, Intents
 from stoker.stores.mongo.layout import FORMAT, FORMAT_ID, SHELVES, Document, shelf_of, starting_with, value_of
 from stoker.stores.mongo.link import DURABLE, QUICK, Link, Shared, app_name, translate
-from stoker.stores.mongo.plans import Plan, Read, plan_steps, requeues
+from stoker.stores.mongo.plans import Plan, plan_steps, requeues
+from stoker.stores.mongo.transactions import Transactions
 from stoker.stores.mongo.watch import THROTTLE, MongoWatch, new_bell
 from stoker.stores.overlap import overlapped
-from stoker.stores.pool import Pool, Seat
+from stoker.stores.pool import Pool, Seat, Transient
 from stoker.stores.rows import (
     ACTIVE,
     WORKER_RECORDS,
@@ -50,6 +51,7 @@ from stoker.threads import without_loop
 T = TypeVar("T")
 
 _OLDEST_WIRE_VERSION = 13  # MongoDB 5.0
+_RECOVER_EVERY = 1.0
 _SWEEP_EVERY = 60.0
 _MILLISECONDS: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_MS)
 
@@ -63,10 +65,10 @@ class MongoStore(Store):
         self._pool = Pool(
             self.label, settings.pool_size, settings.timeout, self._connect, partial(translate, self.label)
         )
-        self._transactions = transactions.Transactions(app_name(settings))
+        self._transactions = Transactions(app_name(settings))
         self._intents = Intents(self.clock)
         self._home: callers.Home | None = None
-        self._rang_at = self._swept_at = -_SWEEP_EVERY
+        self._rang_at = self._recovered_at = self._swept_at = -_SWEEP_EVERY
 
     # Connecting.
 
@@ -110,8 +112,8 @@ class MongoStore(Store):
 
         return self._pool.call(call, repeat=repeat, timeout=timeout)
 
-    def _reader(self, link: Link) -> Read:
-        return transactions.read if link.shared.has_transactions else self._intents.read
+    def _writer(self, link: Link) -> Transactions | Intents:
+        return self._transactions if link.shared.has_transactions else self._intents
 
     def open(self) -> list[str]:
         # Nothing to warn of: each durable write asks for the journal, and a server without one refuses it.
@@ -146,7 +148,7 @@ class MongoStore(Store):
 
     def change(self, steps: Sequence[Step]) -> list[bool]:
         now = self.clock.now()
-        return self._carry_out(lambda link: plan_steps(link, self._reader(link), steps, now)).applied
+        return self._carry_out(lambda link: plan_steps(link, self._writer(link).read, steps, now)).applied
 
     def _carry_out(self, make_plan: Callable[[Link], Plan]) -> Plan:
         if not self._find_home().has_transactions:
@@ -168,13 +170,20 @@ class MongoStore(Store):
         now = self.clock.now()
 
         def exchange(link: Link) -> Exchanged:
-            mover = self._transactions if link.shared.has_transactions else self._intents
-            stale = mover.move(link, moves) if moves else []
+            writer = self._writer(link)
+            stale = writer.move(link, moves) if moves else []
             if requeues(moves):
                 self._ring(link)
             if claim is None or claim.limit <= 0:
                 return Exchanged([], stale)
-            claimed, next_due = claim_rows(link, self._reader(link), claim, now)
+            # Messages need no worker, so no heartbeat may come to finish an add that a crash cut short.
+            if writer is self._intents and time.monotonic() - self._recovered_at > _RECOVER_EVERY:
+                self._recovered_at = time.monotonic()
+                writer.recover(link)
+            try:
+                claimed, next_due = claim_rows(link, writer, claim, now)
+            except Transient as error:  # one transaction did nothing, but those before it stand
+                raise Transient(str(error)) from error
             return Exchanged(claimed, stale, next_due)
 
         return self._call(exchange, repeat=False)
@@ -207,14 +216,10 @@ class MongoStore(Store):
         return self._call(beat, timeout=lease / 3)
 
     def _tidy(self, link: Link, now: int) -> None:
-        if link.shared.has_transactions:
-            self._transactions.end_stalled(link)
-        is_time_to_sweep = time.monotonic() - self._swept_at > _SWEEP_EVERY
-        # A replica set may once have been a standalone server.
-        if is_time_to_sweep or not link.shared.has_transactions:
-            self._intents.recover(link)
-        if is_time_to_sweep:
+        self._writer(link).recover(link)
+        if time.monotonic() - self._swept_at > _SWEEP_EVERY:
             self._swept_at = time.monotonic()
+            # Also on a replica set, which may once have been a standalone server.
             self._intents.sweep(link)
         over = {"expires_at": {"$gt": 0, "$lte": now}, **layout.UNMARKED}
         expired = link.find(link.records, over, projection=["_id"], limit=1000, hint="expiry")
@@ -231,7 +236,7 @@ class MongoStore(Store):
         now = self.clock.now()
 
         def get(link: Link) -> dict[str, Document]:
-            read = partial(self._reader(link), link, link.jobs, list(ids), None)
+            read = partial(self._writer(link).read, link, link.jobs, list(ids), None)
             needs_snapshot = len(ids) > 1 and link.shared.has_transactions
             return self._transactions.run(link, read, QUICK) if needs_snapshot else read()
 
@@ -258,7 +263,7 @@ class MongoStore(Store):
         return self._call(lambda link: self._read(link, list(keys), now))
 
     def _read(self, link: Link, keys: list[str], now: int) -> dict[str, bytes]:
-        return _values(list(self._reader(link)(link, link.records, keys, None).values()), now)
+        return _values(list(self._writer(link).read(link, link.records, keys, None).values()), now)
 
     def scan(self, prefix: str) -> dict[str, bytes]:
         now = self.clock.now()

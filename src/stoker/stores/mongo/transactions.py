@@ -12,23 +12,23 @@ from pymongo.collection import Collection
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
-from stoker.stores.mongo.layout import Document, changes_for, documents_for
+from stoker.stores.mongo.layout import Document, changes_for, document_after, documents_for
 from stoker.stores.mongo.link import DURABLE, QUICK, Conflict, Link, reason_of
-from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among
+from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among, still_as_read
 from stoker.stores.pool import Transient
-from stoker.stores.rows import Move
+from stoker.stores.rows import ACTIVE, Move
 
 T = TypeVar("T")
 
 _STALLED_AFTER = 2.0
 _LOOK_EVERY = 0.5
 _LATEST = ReadConcern("local")
+_SMALL_ROW = 1024
+_FEW_TOKENS = 20
 
 
-def read(
-    link: Link, collection: Collection[Document], ids: Sequence[str], fields: list[str] | None
-) -> dict[str, Document]:
-    return {found["_id"]: found for found in link.by_id(collection, ids, projection=fields)}
+class _Stale(Exception):
+    """Some move of a batch is stale."""
 
 
 class Transactions:
@@ -37,9 +37,18 @@ class Transactions:
         self._looked_at = 0.0
         self._idle_since: dict[tuple[object, ...], float] = {}
 
+    def read(
+        self, link: Link, collection: Collection[Document], ids: Sequence[str], fields: list[str] | None
+    ) -> dict[str, Document]:
+        return {found["_id"]: found for found in link.by_id(collection, ids, projection=fields)}
+
+    def in_bulk(self, link: Link, work: Callable[[], T]) -> T:
+        """One try. Outside a transaction each document is committed by itself, which doubles its cost."""
+        return _attempt(link, work, QUICK)
+
     def run(self, link: Link, work: Callable[[], T], concern: WriteConcern) -> T:
         """Run `work` in a transaction, exactly once: the server knows a commit that is sent again."""
-        return link.contend(lambda: _attempt(link, work, concern), lambda: self.end_stalled(link))
+        return link.contend(lambda: _attempt(link, work, concern), lambda: self.recover(link))
 
     def change(self, link: Link, make_plan: Callable[[], Plan]) -> Plan:
         def work() -> Plan:
@@ -53,14 +62,24 @@ class Transactions:
         return self.run(link, work, DURABLE)
 
     def move(self, link: Link, moves: Sequence[Move]) -> list[str]:
-        def work() -> list[str]:
-            stale = stale_among(link, read, moves)
-            _write_moves(link, [move for move in moves if move.old.id not in stale] if stale else moves)
+        def hopefully(matches: list[Document]) -> list[str]:
+            if link.write("delete", link.jobs, [{"q": match, "limit": 0} for match in matches]) < len(moves):
+                raise _Stale
+            link.write("insert", link.jobs, [document_after(move) for move in moves if not move.drop])
+            return []
+
+        def carefully() -> list[str]:
+            stale = stale_among(link, self.read, moves)
+            _write_moves(link, [move for move in moves if move.old.id not in stale])
             return list(stale)
 
-        return self.run(link, work, QUICK)
+        # A stale move is rare, and counting what was deleted is cheaper than reading the tokens first.
+        if all(map(_deletes, moves)) and len(matches := still_as_read([move.old for move in moves])) <= _FEW_TOKENS:
+            with suppress(_Stale):
+                return self.run(link, lambda: hopefully(matches), QUICK)
+        return self.run(link, carefully, QUICK)
 
-    def end_stalled(self, link: Link) -> None:
+    def recover(self, link: Link) -> None:
         """Abort those of Stoker's own transactions in this namespace that have stopped making progress.
 
         The server would keep the locks of a client that died or froze for a minute. One that is only slow tries again.
@@ -126,8 +145,15 @@ def _write_records(link: Link, plan: Plan) -> None:
     link.delete_by_id(link.records, absent + [key for key in plan.writes if key not in puts])
 
 
+def _deletes(move: Move) -> bool:
+    """A small row is deleted and inserted anew: both are batched, and cost half as much as an update for each."""
+    old = move.old
+    return move.drop or (old.status == ACTIVE and old.name != "" and len(old.payload) <= _SMALL_ROW)
+
+
 def _write_moves(link: Link, moves: Sequence[Move]) -> None:
     # By id alone, which spares the server its planner: the tokens were read in this transaction.
-    updates = [{"q": {"_id": move.old.id}, "u": {"$set": changes_for(move)}} for move in moves if not move.drop]
+    updates = [{"q": {"_id": move.old.id}, "u": {"$set": changes_for(move)}} for move in moves if not _deletes(move)]
     link.write("update", link.jobs, updates)
-    link.delete_by_id(link.jobs, [move.old.id for move in moves if move.drop])
+    link.delete_by_id(link.jobs, [move.old.id for move in moves if _deletes(move)])
+    link.write("insert", link.jobs, [document_after(move) for move in moves if _deletes(move) and not move.drop])
