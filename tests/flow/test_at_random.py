@@ -12,7 +12,10 @@ LIVE = ["waiting", "delayed", "blocked", "active"]
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_nothing_is_stuck_or_left_behind(seed):
+def test_nothing_is_stuck_or_left_behind(seed, monkeypatch):
+    if seed % 2:  # every cascade is cut short
+        monkeypatch.setattr("stoker.engine.cascades.ALLOWANCE", 1)
+        monkeypatch.setattr("stoker.engine.cascades.WIDEST", 1)
     dice, app, jobs, outcomes = Random(seed), App("memory://", backoff=Backoff.fixed(20)), [], {}
     app.queue("narrow", rate="3/m", concurrency=1)
 

@@ -8,7 +8,7 @@ import pytest
 
 from stoker import DependencyFailed, Fatal, InvalidArguments, JobFailed, Keep, NotFound, TooLarge, current_job
 from stoker.testing import drain
-from tests.api.tools import PATIENCE, echo_task, in_loop, leftovers, only_on, total
+from tests.api.tools import PATIENCE, echo_task, in_loop, leftovers, total
 from tests.support.places import wait_for
 
 
@@ -170,16 +170,78 @@ def test_a_fan_out_fails_and_revives_as_one(app, node, broken):
     assert leftovers(app) == {}
 
 
-@only_on("sqlite")
-def test_a_long_chain(app, node):
-    last = first = node.enqueue("first")
-    for _ in range(1500):
-        last = node.using(after=last).prepare("link")
-    (job,) = app.enqueue_many([last])
+@pytest.fixture
+def steps(app, monkeypatch):
+    """How many jobs each of the store's steps has moved or released. Cascades are cut short soon."""
+    monkeypatch.setattr("stoker.engine.cascades.ALLOWANCE", 100)
+    monkeypatch.setattr("stoker.engine.cascades.WIDEST", 100)
+    sizes, change = [], app.store.change
+
+    def measured(steps):
+        sizes.append(sum(len(step.moves) + len(step.releases) for step in steps))
+        return change(steps)
+
+    monkeypatch.setattr(app.store, "change", measured)
+    return sizes
+
+
+def flow_after(first, node, shape):
+    """300 jobs."""
+    if shape == "wide":
+        return list(map(node.using(after=first).prepare, "x" * 300))
+    if shape == "tree":
+        branches = map(node.using(after=first).prepare, "x" * 10)
+        return [node.using(after=branch).prepare("x") for branch in branches for _ in range(29)]
+    for _ in range(300):
+        first = node.using(after=first).prepare("x")
+    return [first]
+
+
+@pytest.mark.parametrize("shape", ["chain", "wide", "tree"])
+def test_a_large_flow_fails_and_revives_in_small_steps(app, make_app, node, steps, shape):
+    first = node.using(queue="held").enqueue("first")
+    app.queue("held").pause()
+    last = app.enqueue_many(flow_after(first, node, shape))[-1]
     first.cancel()
-    assert (job.refresh().status, total(app, status="failed")) == ("failed", 1500)
+    assert 0 < total(app, status="failed") < 300
+    drain(make_app(), queues=["elsewhere"])  # any worker goes on with it
+    assert total(app, status="failed") == 300
+    assert f"It waits for job {last.after[0]} (node), which" in last.refresh().errors[0].message
     first.retry()
-    assert total(app, status="blocked") == 1500
+    assert drain(app) == 0
+    assert total(app, status="blocked") == 300
+    assert max(steps) <= 101
+    app.queue("held").resume()
+    assert drain(app) == 301
+    assert leftovers(app) == {}
+
+
+@pytest.mark.parametrize("shape", ["chain", "wide", "tree"])
+@pytest.mark.parametrize("changes_of_mind", [2, 3])
+def test_a_cascade_that_is_overtaken_ends_as_the_parent_stands(app, node, steps, shape, changes_of_mind):
+    first = node.enqueue("first")
+    app.enqueue_many(flow_after(first, node, shape))
+    for change in [first.cancel, first.retry, first.cancel][:changes_of_mind]:
+        change()
+    drain(app)
+    assert total(app, status="failed" if changes_of_mind % 2 else "completed") == 301 - changes_of_mind % 2
+
+
+def test_a_worker_fails_a_long_chain_and_tells_of_each_job(app, node, broken, steps):
+    failures = []
+    app.on("failed")(failures.append)
+    broken.add("first")
+    app.enqueue_many(flow_after(node.prepare("first"), node, "chain"))
+    with app.worker():
+        wait_for(lambda: len(failures) == 301)
+    assert (len(set(failures)), max(steps) < 100) == (301, True)
+
+
+def test_parents_with_many_dependants_end_in_several_steps(app, node, steps):
+    parents = app.enqueue_many(map(node.prepare, "x" * 8))
+    app.enqueue_many(node.using(after=parent, if_failed="run").prepare("y") for parent in parents for _ in range(40))
+    app.jobs.cancel(status="waiting", name="node")
+    assert (total(app, status="blocked"), max(steps) <= 102) == (0, True)
 
 
 def test_a_result_outlives_its_job_for_as_long_as_it_is_needed(app, node, broken):

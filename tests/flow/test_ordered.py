@@ -1,9 +1,11 @@
 """Keys whose jobs run in the order enqueued."""
 
+from random import Random
+
 import pytest
 
 from stoker import Backoff, ConfigError, Fatal, current_job
-from stoker.engine import admission
+from stoker.engine import admission, moves
 from stoker.testing import drain
 from tests.api.tools import leftovers, recording_task
 
@@ -61,6 +63,21 @@ def test_jobs_that_end_out_of_turn_leave_no_hole(app, step, runs):
     assert jobs[0].cancel()
     drain(app)
     assert runs == ["a0", "a2", "a6", "a7"]
+    assert leftovers(app) == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gaps_take_little_room_and_go_with_their_line(app, step, runs, seed):
+    jobs = app.enqueue_many([step.prepare("a", 0, 1), *(step.prepare("a", n) for n in range(1, 120))])
+    drain(app)
+    gone = Random(seed).sample(range(1, 120), 70)
+    for number in gone[:40]:
+        jobs[number].cancel()
+    app.jobs.settle(list(app.store.get([jobs[n].id for n in [0, *gone[40:]]]).values()), moves.cancelled)
+    records = leftovers(app)
+    assert (len(records) < 2 * 49, max(map(len, records.values())) < 60) == (True, True)
+    drain(app)
+    assert runs == [f"a{n}" for n in range(120) if n not in gone]
     assert leftovers(app) == {}
 
 

@@ -3,11 +3,14 @@
 formats     what a row's opaque fields hold
 moves       every way that one row can change
 draft       changes to rows and records that are stored together, by compare-and-set
-settle      the one routine that stores moves with all that follows from them, by these rules:
+settle      the one routine that stores moves with all that follows from them
+effects     what does follow, by these rules:
   gates       concurrency, rates and keys
   lines       ordered keys
   uniques     unique jobs
   flows       jobs that wait for others
+  cascades    what a parent's ending or retry does to them
+  unlinking   when their parents may forget them
   ticks       the jobs of schedules
 admission   where a new or retried job stands under those rules
 catalogue   what workers publish about their tasks, for those who enqueue by name

@@ -1,48 +1,59 @@
 """Jobs that wait for others. A parent is a job that is awaited, and its dependants are those that await it.
 
-    parent:ID           how the parent stands, and who has yet to hear of its success
-    dependants:ID:N     more of those, a page at a time, so that adding one costs the same however many there are
-    result:ID           the parent's name and result, which outlive its row
-    inputs:ID           how many of a dependant's parents are done; the dependant is parked on this name
-    linking:ID          a dependant that came in a caller's transaction, and may not be linked yet
-    review:TIME:ID      the parents of a dependant that ended without success, until its row is gone
-
-A dependant stays linked until it completes or is gone, so a retry of a failed parent finds it as it was.
+parent:ID           how the parent stands, and who has yet to hear of its success
+dependants:ID:N     more of those, a page at a time, so that adding one costs the same however many there are
+result:ID           the parent's name and result, which outlive its row
+inputs:ID           how many of a dependant's parents are done; the dependant is parked on this name
+linking:ID          a dependant that came in a caller's transaction, and may not be linked yet
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import field
 from msgspec.structs import replace
 
 from stoker.engine import moves
-from stoker.engine.draft import Draft, Record, decode_record, transact
-from stoker.engine.formats import first_id_at, read_notes, read_options
+from stoker.engine.draft import Draft, Record, decode_record
+from stoker.engine.formats import read_notes, read_options
 from stoker.errors import DependencyFailed, InvalidArguments, TooLarge
-from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store
-from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, LIVE, Move, Row
+from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, Row
 
-PARENTS, PAGES, RESULTS, INPUTS, REVIEWS = "parent:", "dependants:", "result:", "inputs:", "review:"
-LINKING = "linking:"
+PARENTS, PAGES, RESULTS, INPUTS, LINKING = "parent:", "dependants:", "result:", "inputs:", "linking:"
+UNFINISHED, DELETED = 0, -1  # a parent's status, besides those of finished rows
 MAX_DEPENDANTS = 20_000
 
 _PAGE = 200
-_REVIEW_AFTER = 86_400 * SECOND
-_UNFINISHED, _DELETED = 0, -1
-_FATES = {FAILED: "failed", CANCELLED: "was cancelled", _DELETED: "was deleted, or never stored"}
+_FATES = {FAILED: "failed", CANCELLED: "was cancelled", DELETED: "was deleted, or never stored"}
 
 
 class Parent(Record):
     links: int = 0
     name: str = ""
-    status: int = _UNFINISHED
+    status: int = UNFINISHED
     dependants: list[str] = field(default_factory=list)
     pages: int = 0
     has_result: bool = False
+
+    @property
+    def reach(self) -> int:
+        """How many have yet to hear of its success."""
+        return self.pages * _PAGE + len(self.dependants)
+
+    def waiting(self, draft: Draft, job_id: str) -> Sequence[str]:
+        """Their ids."""
+        if not self.pages:
+            return self.dependants
+        paged = b" ".join([draft.read(key) or b"" for key in self.page_keys(job_id)])
+        return paged.decode().split() + self.dependants
+
+    def reason(self, job_id: str) -> str:
+        """Why its dependants fail."""
+        name = f" ({self.name})" if self.name else ""
+        return f"It waits for job {job_id}{name}, which {_FATES[self.status]}."
 
     def page_keys(self, job_id: str) -> list[str]:
         return [f"{PAGES}{job_id}:{number}" for number in range(self.pages)]
@@ -96,7 +107,7 @@ def inputs_of(draft: Draft, job_id: str) -> Inputs:
     return draft.record(INPUTS + job_id, Inputs)
 
 
-def _parent(draft: Draft, job_id: str) -> Parent:
+def parent_of(draft: Draft, job_id: str) -> Parent:
     return draft.record(PARENTS + job_id, Parent)
 
 
@@ -109,7 +120,7 @@ def load(draft: Draft, dependants: Sequence[Row]) -> list[str]:
     ids = {job_id for row in dependants if not inputs_of(draft, row.id).total for job_id in parents_of(row)}
     ids.difference_update(draft.adds)
     draft.load([PARENTS + job_id for job_id in ids])
-    unlinked = [job_id for job_id in ids if not _parent(draft, job_id).links]
+    unlinked = [job_id for job_id in ids if not parent_of(draft, job_id).links]
     return sorted(set(unlinked).difference(draft.rows(unlinked)))
 
 
@@ -121,11 +132,11 @@ def link(draft: Draft, row: Row) -> Inputs:
     inputs.total, inputs.runs_anyway = len(ids), read_options(row.options).if_failed == "run"
     draft.assume_absent([PARENTS + job_id for job_id in ids if job_id in draft.adds])
     for job_id in ids:
-        parent = _parent(draft, job_id)
+        parent = parent_of(draft, job_id)
         if not parent.links:
             _begin_awaiting(draft, job_id, parent)
         parent.links += 1
-        if parent.status != _UNFINISHED:
+        if parent.status != UNFINISHED:
             inputs.count(parent.status)
         if parent.status != COMPLETED:
             parent.dependants.append(row.id)
@@ -138,18 +149,18 @@ def link(draft: Draft, row: Row) -> Inputs:
 def check_fan_out(draft: Draft, dependants: Sequence[Row]) -> None:
     """A parent's ending reaches all of its dependants in one step, which must stay within the store's time."""
     for job_id in {job_id for row in dependants for job_id in parents_of(row)}:
-        if (parent := _parent(draft, job_id)).links > MAX_DEPENDANTS and parent.status != COMPLETED:
+        if (parent := parent_of(draft, job_id)).links > MAX_DEPENDANTS and parent.status != COMPLETED:
             raise TooLarge(f"Up to {MAX_DEPENDANTS:,} jobs can wait for job {job_id}, and nothing was stored.")
 
 
 def _begin_awaiting(draft: Draft, job_id: str, parent: Parent) -> None:
     row = draft.rows([job_id]).get(job_id)
     if row is None:
-        parent.status = _DELETED
+        parent.status = DELETED
         return
     # The move also proves that the row still stands as we read it, and makes its worker look again.
     draft.move(moves.annotated(row, replace(read_notes(row.notes), is_awaited=True)))
-    parent.name, parent.status = row.name, row.status if row.status in FINISHED else _UNFINISHED
+    parent.name, parent.status = row.name, row.status if row.status in FINISHED else UNFINISHED
     parent.keep_result(draft, row)
 
 
@@ -159,124 +170,8 @@ def failure_among(draft: Draft, row: Row) -> DependencyFailed | None:
         return None
     ids = parents_of(row)
     draft.load([PARENTS + job_id for job_id in ids])
-    failures = (_failure(job_id, parent) for job_id in ids if (parent := _parent(draft, job_id)).status in _FATES)
-    return next(failures, DependencyFailed("A job that it waits for has failed."))
-
-
-def _failure(job_id: str, parent: Parent) -> DependencyFailed:
-    name = f" ({parent.name})" if parent.name else ""
-    return DependencyFailed(f"It waits for job {job_id}{name}, which {_FATES[parent.status]}.")
-
-
-# What a parent's fate means for its dependants.
-
-
-def _dependants(draft: Draft, ids: Iterable[str]) -> Iterator[tuple[str, Parent, str, Inputs]]:
-    parents = {job_id: _parent(draft, job_id) for job_id in ids}
-    draft.load([key for job_id, parent in parents.items() if parent.pages for key in parent.page_keys(job_id)])
-    pairs = []
-    for job_id, parent in parents.items():
-        for key in parent.page_keys(job_id) if parent.pages else ():
-            pairs += [(job_id, dependant) for dependant in (draft.read(key) or b"").decode().split()]
-        pairs += [(job_id, dependant) for dependant in parent.dependants]
-    draft.load([INPUTS + dependant for _, dependant in pairs])
-    for job_id, dependant in dict.fromkeys(pairs):
-        if (inputs := inputs_of(draft, dependant)).total:
-            yield job_id, parents[job_id], dependant, inputs
-
-
-def parents_ended(draft: Draft, endings: Sequence[Move]) -> list[Move]:
-    """Returns the endings of the dependants that can now never run."""
-    draft.load([PARENTS + move.old.id for move in endings])
-    awaited = {}
-    for move in endings:
-        row, parent = move.new, _parent(draft, move.old.id)
-        if parent.links:
-            parent.status = row.status if row.status in FINISHED else _DELETED
-            awaited[row.id] = parent
-            if row.status == COMPLETED:
-                parent.keep_result(draft, row)
-        elif move.drop and row.status in FINISHED:
-            # Its dependant came in the same transaction, and is about to be admitted. Retention takes it later.
-            draft.move(replace(move, drop=False))
-
-    reasons: dict[str, DependencyFailed] = {}
-    for job_id, parent, dependant, inputs in _dependants(draft, awaited):
-        inputs.count(parent.status)
-        if inputs.done == inputs.total:
-            draft.release(INPUTS + dependant)
-        elif parent.status != COMPLETED and not inputs.runs_anyway and dependant not in reasons:
-            reasons[dependant] = _failure(job_id, parent)
-    for job_id, parent in awaited.items():
-        if parent.status == COMPLETED:
-            parent.forget_dependants(draft, job_id)
-    doomed = [row for row in draft.rows(reasons).values() if row.status in LIVE]
-    return [moves.turned_away(row, FAILED, reasons[row.id], draft.now, doomed=True) for row in doomed]
-
-
-def parent_revived(draft: Draft, job_id: str) -> list[str]:
-    """Returns the dependants that no failed parent holds back any longer."""
-    freed = []
-    for _, parent, dependant, inputs in _dependants(draft, [job_id]):
-        inputs.count(parent.status, -1)
-        if not inputs.failed:
-            freed.append(dependant)
-    _parent(draft, job_id).status = _UNFINISHED
-    return freed
-
-
-# What a dependant's fate means for its parents.
-
-
-def dependants_left(draft: Draft, leaving: Sequence[Move]) -> None:
-    """They have ended, or been deleted."""
-    draft.load([INPUTS + move.old.id for move in leaving])
-    linked = [move for move in leaving if inputs_of(draft, move.old.id).total]
-    _unlink(draft, {move.old.id: parents_of(move.old) for move in linked if move.new.status == COMPLETED})
-    # Not at once: its other parents may be ending all the while, and a step this wide would never get through.
-    for move in linked:
-        if move.new.status != COMPLETED:
-            _review(draft, move.old.id, " ".join(parents_of(move.old)).encode(), 0 if move.drop else _REVIEW_AFTER)
-
-
-def _review(draft: Draft, job_id: str, parents: bytes, after: int) -> None:
-    inputs = inputs_of(draft, job_id)
-    if inputs.review:
-        draft.write(inputs.review, None)
-    inputs.review = f"{REVIEWS}{first_id_at(draft.now + after)}:{job_id}"
-    draft.write(inputs.review, parents)
-
-
-def _unlink(draft: Draft, parents_by_id: dict[str, list[str]]) -> None:
-    draft.load([PARENTS + parent for parents in parents_by_id.values() for parent in parents])
-    for job_id, parents in parents_by_id.items():
-        inputs = inputs_of(draft, job_id)
-        inputs.total = 0
-        if inputs.review:
-            draft.write(inputs.review, None)
-        for parent in parents:
-            _parent(draft, parent).links -= 1
-
-
-def tidy(store: Store) -> int:
-    """Unlink some of the dependants whose rows are gone. Says how many were looked at."""
-    due_below = REVIEWS + first_id_at(store.clock.now() + 1)
-    keys = {each.key.rpartition(":")[2]: each.key for each in store.listing(REVIEWS, limit=200) if each.key < due_below}
-
-    def decide(draft: Draft) -> None:
-        draft.load([*keys.values(), *(INPUTS + job_id for job_id in keys)])
-        kept, gone = draft.rows(keys), {}
-        for job_id, key in keys.items():
-            if (parents := draft.read(key)) is not None and job_id in kept:
-                _review(draft, job_id, parents, _REVIEW_AFTER)
-            elif parents is not None:
-                draft.write(key, None)
-                gone[job_id] = parents.decode().split()
-        _unlink(draft, gone)
-
-    if keys:
-        transact(store, decide)
-    return len(keys)
+    reasons = (parent.reason(job_id) for job_id in ids if (parent := parent_of(draft, job_id)).status in _FATES)
+    return DependencyFailed(next(reasons, "A job that it waits for has failed."))
 
 
 # Looking.

@@ -95,9 +95,12 @@ class Desk:
         return turnover
 
     def _settle(self, wanted: list[Move], asking: list[Asking], turnover: Turnover) -> None:
-        began = time.monotonic()
-        settled = settle_tied(self.store, wanted + [request for _, request in asking])
-        self._settling_takes = time.monotonic() - began
+        with self.intake.turn:
+            began = time.monotonic()
+            settled = settle_tied(self.store, wanted + [request for _, request in asking])
+            self._settling_takes = time.monotonic() - began
+        if settled.is_cut_short:
+            self.intake.expect_cascade()
         turnover.has_more |= settled.has_released
         unanswered = {pair[0].row.id: pair for pair in asking}
         epoch = time.monotonic() - self.store.clock.estimate() / SECOND

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from stoker.engine import flows, moves
+from stoker.engine import moves, unlinking
 from stoker.engine.formats import read_notes
 from stoker.engine.retention import prune
 from stoker.errors import Unsupported
@@ -211,7 +211,7 @@ class Drain(InlineHost):
             self.app.history.finish()
         for queue in self._desk.lanes.queues:
             sum(prune(self.app.store, queue, keeping.for_worker(self.app, queue)))
-        while flows.tidy(self.app.store):
+        while unlinking.tidy(self.app.store):
             pass
         return runs
 
@@ -250,6 +250,7 @@ class Drain(InlineHost):
         return admitted.seen > 0
 
     def _look_for_work(self) -> None:
+        self._desk.intake.expect_cascade()
         self._firing.catch_up()
         self._firing.fire_all()
         if self._serves_all:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,7 +12,7 @@ from msgspec import Struct
 from stoker.engine import admission, flows, moves, records
 from stoker.engine.admission import Admission
 from stoker.engine.formats import Notes, read_notes, read_options
-from stoker.engine.settle import decide_and_settle, settle
+from stoker.engine.settle import carry_on, decide_and_settle, settle
 from stoker.errors import StokerError
 from stoker.stores.rows import FAILED, Move, Row, Step, Write
 from stoker.worker.lanes import Lanes
@@ -17,6 +20,8 @@ from stoker.worker.plans import plan_for
 
 if TYPE_CHECKING:
     from stoker.app import App
+
+_CASCADES_EVERY = 2.0  # for those that other processes have left
 
 
 class Admitted(Struct):
@@ -26,23 +31,44 @@ class Admitted(Struct):
 
 class Intake:
     def __init__(self, app: App, lanes: Lanes) -> None:
+        # Admissions and outcomes change the same lines. Side by side, each would keep making the other start over.
+        self.turn = threading.Lock()
         self._app, self._store, self._lanes = app, app.store, lanes
+        self._cascades_due = 0.0
 
     def take_in(self) -> Admitted:
-        """One batch."""
+        """One batch of the intake, and one step of the cascades that were cut short."""
         if not self._app.settings.keeps_jobs:
             return Admitted([], 0)
+        admitted = self._admit(rows) if (rows := self._first_rows()) else Admitted([], 0)
+        if time.monotonic() >= self._cascades_due:
+            self._cascades_due = time.monotonic() + _CASCADES_EVERY
+            if (settled := carry_on(self._store)) is not None:
+                self.expect_cascade()
+                return Admitted(admitted.endings + _endings(settled.moves), admitted.seen + 1)
+        return admitted
+
+    def expect_cascade(self) -> None:
+        self._cascades_due = 0.0
+
+    def _first_rows(self) -> list[Row]:
         rows = admission.intake(self._store, self._lanes.queues)
         # After reading that, since a worker that lacks a task may have just set an earlier job aside.
         for queue, task in self._lanes.set_aside_for_us(afresh=bool(rows)):
             rows = admission.earliest(rows + admission.intake(self._store, [queue], records.side_intake(task)))
-        if not rows:
-            return Admitted([], 0)
+        return rows
+
+    def _admit(self, rows: list[Row]) -> Admitted:
         now, tasks = self._store.clock.now(), self._app.tasks
         noted = {row.id: (row, read_notes(row.notes)) for row in rows}.values()
         self._lanes.set_aside([row for row, notes in noted if notes.unread and row.name not in tasks], now)
         wanted = [self._admission(row, notes, now) for row, notes in noted if not notes.unread or row.name in tasks]
-        return Admitted(_endings(settle(self._store, wanted).moves), len(rows))
+        # Another's open transaction may hold a unique key, and outcomes must not wait for that.
+        with nullcontext() if any(notes.unique for _, notes in noted) else self.turn:
+            settled = settle(self._store, wanted)
+        if settled.is_cut_short:
+            self.expect_cascade()
+        return Admitted(_endings(settled.moves), len(rows))
 
     def _admission(self, row: Row, notes: Notes, now: int) -> Move:
         app = self._app

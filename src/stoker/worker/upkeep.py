@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from stoker.checks import as_datetime
-from stoker.engine import flows, moves
+from stoker.engine import moves, unlinking
 from stoker.engine.formats import LEASE_HOLDER
 from stoker.engine.records import RunningInfo, WorkerInfo
 from stoker.engine.retention import prune
@@ -218,7 +218,7 @@ class Upkeep:
             batches = prune(app.store, queue, policy)
             while await self.attempt("Retention", partial(next, batches, 0)):
                 pass
-        while await self.attempt("Retention", partial(flows.tidy, app.store)):
+        while await self.attempt("Retention", partial(unlinking.tidy, app.store)):
             pass
         await self.attempt("Retention", self._desk.lanes.forget_empty)
 
