@@ -13,7 +13,21 @@ from tests.api.tools import apps_at
 from tests.api.tour import take_tour
 from tests.support.places import MYSQL_KINDS, Place, kinds, start_or_skip, wait_for
 
-from .tools import add, add_many, claim, claim_of, counts, ids, move, new_row, new_token, store_at, together, write
+from .tools import (
+    add,
+    add_many,
+    claim,
+    claim_of,
+    counts,
+    drop,
+    ids,
+    move,
+    new_row,
+    new_token,
+    store_at,
+    together,
+    write,
+)
 
 pymysql = pytest.importorskip("pymysql")
 both = pytest.mark.parametrize("place", MYSQL_KINDS, indirect=True)
@@ -184,6 +198,39 @@ def test_a_large_step_takes_few_statements(connect):
     assert store.change([step]) == [True]
     assert statements() - before < 30
     assert counts(store) == {WAITING: 900, BLOCKED: 100}
+
+
+@both
+def test_the_list_of_parked_rows_follows_every_way_in_and_out(store, place, by_hand):
+    released, dropped, ended, retagged, kept = add_many(store, 5, status=BLOCKED, parked_on="a", priority=-(2**31))
+    parking = move(store, add(store), BLOCKED, parked_on="b")
+    moves = [parking, drop(dropped), move(store, ended, COMPLETED), move(store, retagged, BLOCKED, parked_on="b")]
+    assert store.exchange(moves).stale == []
+    assert store.exchange(moves).stale == [each.old.id for each in moves]
+    store.change([Step(releases=[Release("a", 1, new_token())])])
+    assert ids(claim(store)) == [released.id]
+    listed = by_hand(f"SELECT id, parked_on FROM {place.namespace}_parked ORDER BY id")
+    assert [(id.decode(), tag) for id, tag in listed] == [(retagged.id, b"b"), (kept.id, b"a"), (parking.old.id, b"b")]
+
+
+@both
+def test_a_claim_reads_few_more_rows_than_it_has_room_for(connect):
+    store = connect(pool_size=1)
+
+    def rows_read():
+        return int(store.reading(lambda session: session.run("SHOW SESSION STATUS LIKE 'Handler_read_next'"))[0][1])
+
+    rows = add_many(store, 300, payload=bytes(5000))
+    before = rows_read()
+    assert ids(claim(store, limit=300, max_bytes=100_000)) == ids(rows[:20])
+    assert rows_read() - before < 100
+
+
+@both
+def test_a_name_that_is_not_text_does_not_stop_its_lane(store, place, by_hand):
+    rows = add_many(store, 2)
+    by_hand(f"UPDATE {place.namespace}_jobs SET name = x'ff' WHERE id = '{rows[0].id}'")
+    assert ids(claim(store)) == ids(rows)
 
 
 @both

@@ -12,6 +12,8 @@ from stoker.stores.sql.callers import is_from, is_sqlalchemy, on_sqlalchemy, unu
 # Takes a whole statement, and gives its rows.
 Run = Callable[[str], Awaitable[Sequence[Any]]]
 
+READ_ONLY = (1290, 1792, 1836)
+
 
 def error_code(error: BaseException) -> int:
     """The server's or the client library's number for an error, which every driver puts first."""

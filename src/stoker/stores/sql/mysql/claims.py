@@ -14,6 +14,7 @@ from stoker.stores.sql.mysql.session import MysqlSession
 from stoker.stores.sql.tables import COLUMNS
 
 _MOST_PROMOTED = 5000
+_FIRST_LOOK = 16
 _LOOK_AGAIN = 10_000
 _decode_heads = msgspec.json.Decoder(list[Row | str]).decode
 
@@ -66,26 +67,40 @@ def _worth_trying(session: MysqlSession, wants: Sequence[Want]) -> Iterator[Want
 
 
 def _take(session: MysqlSession, wants: Sequence[Want], claim: Claim, now: int) -> list[Row]:
-    taken: dict[str, Row | None] = {}  # a large row is read once we know that there is room for it
-    room = max(claim.max_bytes, 1)
+    taken: list[Row] = []
+    used = 0
     for want in _worth_trying(session, wants):
-        (head,) = session.ask([session.write.lock_head(want, claim, now, claim.limit - len(taken))])
-        # TO_BASE64 breaks its lines.
-        for row in _decode_heads(b"[%b]" % b",".join([packed for (packed,) in head.rows]).replace(b"\n", b"")):
-            if isinstance(row, str):
-                job_id, size = row.split()
-                taken[job_id] = None
-                room -= int(size)
-            else:
-                row.queue, row.lane, row.worker = want.queue, want.lane, claim.worker
-                taken[row.id] = row
-                room -= len(row.payload)
-            if room <= 0:
+        while True:
+            # The server reads each payload that it locks, so ask for only as many as are likely to fit.
+            room = max(claim.max_bytes, 1) - used
+            likely = room * len(taken) // max(used, 1) + 1 if taken else _FIRST_LOOK
+            limit = min(claim.limit - len(taken), likely)
+            rows = _take_head(session, want, claim, now, limit, room)
+            taken += rows
+            used += sum([len(row.payload) for row in rows])
+            if len(taken) >= claim.limit or used >= max(claim.max_bytes, 1):
+                return taken
+            if len(rows) < limit:
                 break
-        if room <= 0 or len(taken) >= claim.limit:
+    return taken
+
+
+def _take_head(session: MysqlSession, want: Want, claim: Claim, now: int, limit: int, room: int) -> list[Row]:
+    taken: dict[str, Row | None] = {}  # a large row is read once we know that there is room for it
+    (head,) = session.ask([session.write.lock_head(want, claim, now, limit)])
+    # TO_BASE64 breaks its lines.
+    for row in _decode_heads(b"[%b]" % b",".join([packed for (packed,) in head.rows]).replace(b"\n", b"")):
+        if isinstance(row, str):
+            job_id, size = row.split()
+            taken[job_id] = None
+            room -= int(size)
+        else:
+            row.queue, row.lane, row.worker = want.queue, want.lane, claim.worker
+            taken[row.id] = row
+            room -= len(row.payload)
+        if room <= 0:
             break
-    if taken:
-        session.later(session.write.activate(list(taken), claim, now))
+    session.later(session.write.activate(list(taken), claim, now))
     if large := [job_id for job_id, row in taken.items() if row is None]:
         found = session.select(session.write.select(", ".join(COLUMNS), "{jobs}", "id", large))
         taken.update((values[0], Row(*values)) for values in found)

@@ -7,14 +7,26 @@
 -- index give both the next row to claim and the next to come due.
 CREATE TABLE IF NOT EXISTS {jobs} (
 $row_columns,
+    -- The worker, padded with NULs. A claim then changes the row in place, where a row that grew would split its page.
+    holder VARBINARY(1000) NOT NULL DEFAULT $no_holder,
+    worker VARBINARY(1000) AS (TRIM(TRAILING x'00' FROM holder)) VIRTUAL,
     turn BIGINT AS (IF(status = 1, run_at, -priority)) STORED,
     PRIMARY KEY (id),
-    INDEX by_place (status, queue, lane, turn, seq),
-    INDEX by_tag (parked_on, turn, seq)
+    INDEX by_place (status, queue, lane, turn, seq)
+) $table_options;
+
+-- The blocked jobs, by tag and in order of place. As an index of the jobs, it would be paid for by all of them.
+CREATE TABLE IF NOT EXISTS {parked} (
+    parked_on VARBINARY(3000) NOT NULL,
+    turn BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    id VARBINARY(26) NOT NULL,
+    PRIMARY KEY (parked_on, turn, seq, id)
 ) $table_options;
 
 CREATE TABLE IF NOT EXISTS {history} (
 $row_columns,
+    worker VARBINARY(1) NOT NULL DEFAULT '',
     PRIMARY KEY (id),
     INDEX by_queue (status, queue, finished_at, id, lane),
     INDEX by_time (finished_at)

@@ -22,7 +22,7 @@ from stoker.stores.rows import Move, Release, Row, Write
 from stoker.stores.sql import tables
 from stoker.stores.sql.connecting import connect_within
 from stoker.stores.sql.mysql import statements
-from stoker.stores.sql.mysql.statements import Statements
+from stoker.stores.sql.mysql.statements import Spot, Statements, spots_of
 from stoker.stores.sql.mysql.values import literal, too_large
 from stoker.stores.sql.store import Session, requeues
 
@@ -168,8 +168,7 @@ class MysqlSession(Session):
         in_use = {tag for (tag,) in self.select(self.write.tags_in_use([each.parked_on for each in releases]))}
         useful = sorted((each for each in releases if each.parked_on in in_use), key=attrgetter("parked_on"))
         if freed := self.select(self.write.lock_parked(useful)):
-            ids, tokens = zip(*freed, strict=True)
-            self.later(self.write.unpark(ids, tokens, now))
+            self.later(self.write.release([Spot(*each[1:]) for each in freed], [each[0] for each in freed], now))
             self.made_work = True
 
     def move(self, moves: Sequence[Move]) -> list[str]:
@@ -183,4 +182,7 @@ class MysqlSession(Session):
         # Sorted, so that two batches that share rows lock them in the same order.
         for move in sorted(moves, key=attrgetter("old.id")):
             by_route.setdefault(tables.route_number(move), []).append(move)
-        return [each for route in sorted(by_route) for each in self.write.move(tables.ROUTES[route], by_route[route])]
+        texts = [each for route in sorted(by_route) for each in self.write.move(tables.ROUTES[route], by_route[route])]
+        leaving = self.write.unpark(spots_of([move.old for move in moves]))
+        arriving = self.write.park([move.new for move in moves if not move.drop])
+        return texts + [(text, False) for text in (*leaving, *arriving)]

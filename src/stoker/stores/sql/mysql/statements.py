@@ -6,18 +6,23 @@ waits for every row that a caller has yet to commit.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Claim, Move, Release, Row, Want, Write
 from stoker.stores.sql.mysql.values import WIDTHS, Batch, batches, id_lists, literal
 from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route, with_names
 
-TABLES = ("jobs", "history", "records", "places", "receipts", "format")
+TABLES = ("jobs", "parked", "history", "records", "places", "receipts", "format")
 OUR_COMMENT = "Stoker"
 
 _SMALL_NUMBERS = {"priority": "INTEGER", "attempt": "INTEGER", "status": "TINYINT", "progress": "SMALLINT"}
+_MOVED = tuple(column for column in MOVABLE if column != "worker")  # a move can only keep the worker, or clear it
+
+
+def _holder(worker: str) -> str:
+    return literal(worker.encode().ljust(80, b"\0"))
 
 
 def _declaration(column: str) -> str:
@@ -29,7 +34,8 @@ def _declaration(column: str) -> str:
 
 
 SCHEMA_PARTS = {
-    "row_columns": ",\n".join(map(_declaration, COLUMNS)),
+    "row_columns": ",\n".join(map(_declaration, FIXED + _MOVED)),
+    "no_holder": _holder(""),
     # Statistics that are kept on disk stay at "empty" for seconds after a queue has filled.
     "table_options": f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC STATS_PERSISTENT = 0 COMMENT = '{OUR_COMMENT}'",
 }
@@ -98,7 +104,8 @@ def _packed_row(claim: Claim, now: int) -> str:
     parts = [f"'{known[name]}'" if name in known else computed.get(name) or _as_json(name) for name in COLUMNS]
     whole = ", ',', ".join(parts).replace("', '", "")
     size = " + ".join(f"length({column})" for column in BINARY)
-    return f"""IF({size} <= {_SMALL_ROW}, CONCAT('[', {whole}, ']'), CONCAT('"', id, ' ', length(payload), '"'))"""
+    small = f"IF({size} <= {_SMALL_ROW}, CONCAT('[', {whole}, ']'), NULL)"  # also NULL if a text is not UTF-8
+    return f"""IFNULL({small}, CONCAT('"', id, ' ', length(payload), '"'))"""
 
 
 def _lane(jobs: str, status: int, want: Want) -> str:
@@ -110,8 +117,22 @@ def _columns(items: Sequence[object], names: Sequence[str]) -> dict[str, list[An
     return {name: list(map(attrgetter(name), items)) for name in names}
 
 
-def _looked_up(batch: Batch, table: str, key: str) -> str:
-    return f"{batch.table} STRAIGHT_JOIN {table} AS t FORCE INDEX (PRIMARY) ON t.`{key}` = {batch.values[key]}"
+def _looked_up(batch: Batch, table: str, *keys: str) -> str:
+    match = " AND ".join(f"t.`{key}` = {batch.values[key]}" for key in keys)
+    return f"{batch.table} STRAIGHT_JOIN {table} AS t FORCE INDEX (PRIMARY) ON {match}"
+
+
+class Spot(NamedTuple):
+    """A blocked row, as the table of parked rows lists it."""
+
+    id: str
+    parked_on: str
+    turn: int
+    seq: int
+
+
+def spots_of(rows: Iterable[Row]) -> list[Spot]:
+    return [Spot(row.id, row.parked_on, -row.priority, row.seq) for row in rows if row.status == BLOCKED]
 
 
 class Statements:
@@ -121,7 +142,7 @@ class Statements:
         self.packet_limit = packet_limit
         self._namespace = namespace
         self._schema = f"`{database.replace('`', '``')}`." if database else ""
-        self._jobs, self._records = self.named("{jobs}"), self.named("{records}")
+        self._jobs, self._parked, self._records = map(self.named, ("{jobs}", "{parked}", "{records}"))
 
     def named(self, statement: str) -> str:
         return with_names(statement, self._namespace, self._schema, "`")
@@ -138,11 +159,12 @@ class Statements:
                 f"INSERT INTO {self._jobs} ({', '.join(ADDED)}, result, seq) "
                 f"SELECT {batch.listed(*ADDED)}, x'', LAST_INSERT_ID() FROM {batch.table}"
             )
+        yield from self.park(rows, seq="LAST_INSERT_ID()")
 
     def move(self, route: Route, moves: Sequence[Move]) -> Iterator[tuple[str, bool]]:
         """Each statement, with whether the rows that it touches are the moves that were not stale."""
         source = self.named(route.source)
-        columns = _columns([move.new for move in moves], ("id", *MOVABLE) if route.target else ("id",))
+        columns = _columns([move.new for move in moves], ("id", *_MOVED) if route.target else ("id",))
         columns["old_token"] = [move.old.token for move in moves]
         for batch in batches(columns, self.packet_limit):
             rows = _looked_up(batch, source, "id")
@@ -150,12 +172,14 @@ class Statements:
             if route.target is None:
                 yield f"DELETE t FROM {rows} {is_fresh}", True
             elif route.target == route.source:
-                changes = ", ".join(f"t.{name} = {batch.values[name]}" for name in MOVABLE)
+                changes = ", ".join(f"t.{name} = {batch.values[name]}" for name in _MOVED)
+                if route.target == "{jobs}":
+                    changes += f", t.holder = IF({batch.values['status']} = {ACTIVE}, t.holder, {_holder('')})"
                 yield f"UPDATE {rows} SET {changes} {is_fresh}", True
             else:
                 kept = ", ".join(f"t.{name}" for name in FIXED)
-                arriving = f"INSERT INTO {self.named(route.target)} ({', '.join(FIXED + MOVABLE)})"
-                yield f"{arriving} SELECT {kept}, {batch.listed(*MOVABLE)} FROM {rows} {is_fresh} {LOCKING}", True
+                arriving = f"INSERT INTO {self.named(route.target)} ({', '.join(FIXED + _MOVED)})"
+                yield f"{arriving} SELECT {kept}, {batch.listed(*_MOVED)} FROM {rows} {is_fresh} {LOCKING}", True
         if route.target not in (None, route.source):
             for ids in id_lists(columns["id"]):
                 yield f"DELETE t FROM {source} AS t FORCE INDEX (PRIMARY) WHERE id IN {ids}", False
@@ -192,32 +216,47 @@ class Statements:
         return f"SELECT {_packed_row(claim, now)} {head} FOR UPDATE SKIP LOCKED"
 
     def activate(self, ids: Sequence[str], claim: Claim, now: int) -> Iterator[str]:
-        holder = f"worker = {literal(claim.worker)}, token = {claim.token}"
+        holder = f"holder = {_holder(claim.worker)}, token = {claim.token}"
         return self._update(ids, f"status = {ACTIVE}, {holder}, started_at = {now}, attempt = attempt + 1")
 
     def _update(self, ids: Sequence[str], changes: str) -> Iterator[str]:
         return (f"UPDATE {self._jobs} FORCE INDEX (PRIMARY) SET {changes} WHERE id IN {each}" for each in id_lists(ids))
 
-    # Releases.
+    # Blocked rows.
+
+    def _spots(self, spots: Sequence[Spot]) -> Iterator[Batch]:
+        columns = dict(zip(Spot._fields, zip(*spots, strict=True), strict=False))
+        return batches(columns, self.packet_limit) if spots else iter(())
+
+    def park(self, rows: Iterable[Row], seq: str = "") -> Iterator[str]:
+        """List those that are blocked. One that is listed already belongs to a stale move, which is rolled back."""
+        for batch in self._spots(spots_of(rows)):
+            values = f"{batch.listed('parked_on', 'turn')}, {seq or batch.values['seq']}, {batch.values['id']}"
+            yield f"INSERT IGNORE INTO {self._parked} SELECT {values} FROM {batch.table}"
+
+    def unpark(self, spots: Sequence[Spot]) -> Iterator[str]:
+        for batch in self._spots(spots):
+            yield f"DELETE t FROM {_looked_up(batch, self._parked, *Spot._fields)}"
 
     def tags_in_use(self, tags: Sequence[str]) -> Iterator[str]:
         for batch in batches({"parked_on": tags}, self.packet_limit):
             tag = batch.values["parked_on"]
-            parked = f"SELECT 1 FROM {self._jobs} FORCE INDEX (by_tag) WHERE parked_on = {tag} LIMIT 1"
+            parked = f"SELECT 1 FROM {self._parked} FORCE INDEX (PRIMARY) WHERE parked_on = {tag} LIMIT 1"
             yield f"SELECT {tag} AS tag FROM {batch.table} WHERE ({parked})"
 
     def lock_parked(self, releases: Sequence[Release]) -> Iterator[str]:
+        """Each row found is a token and a spot."""
         # MariaDB has no LATERAL, and ranking with a window would read every row behind a tag.
         for start in range(0, len(releases), 100):
             yield " UNION ALL ".join(
-                f"(SELECT id, {each.token} AS token FROM {self._jobs} FORCE INDEX (by_tag) "
-                f"WHERE parked_on = {literal(each.parked_on)} AND status + 0 = {BLOCKED} "
-                f"ORDER BY turn, seq, id LIMIT {each.count} FOR UPDATE)"
+                f"(SELECT {each.token} AS token, {', '.join(Spot._fields)} FROM {self._parked} FORCE INDEX (PRIMARY) "
+                f"WHERE parked_on = {literal(each.parked_on)} ORDER BY turn, seq, id LIMIT {each.count} FOR UPDATE)"
                 for each in releases[start : start + 100]
             )
 
-    def unpark(self, ids: Sequence[str], tokens: Sequence[int], now: int) -> Iterator[str]:
-        for batch in batches({"id": ids, "token": tokens}, self.packet_limit):
+    def release(self, spots: Sequence[Spot], tokens: Sequence[int], now: int) -> Iterator[str]:
+        yield from self.unpark(spots)
+        for batch in batches({"id": [spot.id for spot in spots], "token": tokens}, self.packet_limit):
             yield (
                 f"UPDATE {_looked_up(batch, self._jobs, 'id')} SET t.token = {batch.values['token']}, "
                 f"t.parked_on = '', t.status = IF(t.run_at > {now}, {DELAYED}, {WAITING})"

@@ -19,7 +19,7 @@ from stoker.stores.rows import Claim, Exchanged, Move, Row
 from stoker.stores.sql import search
 from stoker.stores.sql.mysql import claims, statements
 from stoker.stores.sql.mysql.address import connection_arguments
-from stoker.stores.sql.mysql.callers import error_code
+from stoker.stores.sql.mysql.callers import READ_ONLY, error_code
 from stoker.stores.sql.mysql.poller import Poller
 from stoker.stores.sql.mysql.session import MysqlSession
 from stoker.stores.sql.mysql.within import Within
@@ -36,7 +36,6 @@ _ENOUGH_PACKET = 4 << 20
 _CONFLICT = (1020, 1205, 1213)  # a row that changed, a lock held too long, or a deadlock
 # Too many connections, a shutdown, a killed or idle connection, a broken one, or a cluster node that is not ready.
 _CONNECTION_LOST = (0, 1040, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1317, 1927, 2002, 2003, 2006, 2013, 4031)
-_READ_ONLY = (1290, 1792, 1836)
 _DENIED = (1142, 1143)
 _NO_SUCH_TABLE = 1146
 _NO_SUCH_COLUMN = 1054
@@ -83,7 +82,7 @@ class MysqlStore(SqlStore[MysqlSession]):
         code, reason = error_code(error), str(error.args[-1]).partition("\n")[0].rstrip(".")
         if code in _CONFLICT:
             return Transient(reason, applied=False)
-        if code in _READ_ONLY:  # after a failover, a new connection may reach the new primary
+        if code in READ_ONLY:  # after a failover, a new connection may reach the new primary
             return Transient(f"it is a read-only replica ({reason})", applied=False)
         if code == _NO_SUCH_COLUMN:
             return self.not_ours(reason)
@@ -108,7 +107,7 @@ class MysqlStore(SqlStore[MysqlSession]):
                     return work(session, seat)
                 except Exception as error:
                     # The last try at connecting would run out of time, and hide the cause.
-                    if error_code(error) in _READ_ONLY and seat.time_left() < self.settings.timeout / 2:
+                    if error_code(error) in READ_ONLY and seat.time_left() < self.settings.timeout / 2:
                         seat.hang_up()
                         raise StoreUnavailable(f"{self.label} refused the call: {self._translate(error)}.") from error
                     # A conflict is no reason to drop this connection and the idle ones, as the pool would.

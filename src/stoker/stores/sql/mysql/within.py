@@ -15,14 +15,13 @@ from stoker.errors import Unsupported
 from stoker.stores.rows import Row, Write
 from stoker.stores.sql.callers import first_line, require_transaction, unusable
 from stoker.stores.sql.mysql import statements
-from stoker.stores.sql.mysql.callers import Run, error_code, runner_for
+from stoker.stores.sql.mysql.callers import READ_ONLY, Run, error_code, runner_for
 from stoker.stores.sql.mysql.session import MysqlSession
 from stoker.stores.sql.mysql.statements import Statements
 from stoker.stores.sql.store import Blocking, SqlStore
 
 _NO_SUCH_SAVEPOINT = 1305
 _TABLE_NEWER_THAN_SNAPSHOT = 1412
-_READ_ONLY = (1290, 1792, 1836)
 _DENIED = (1044, 1142, 1143)
 
 
@@ -63,7 +62,7 @@ class Within:
             for statement in inserts:
                 await run(statement)
         except Exception as error:
-            if error_code(error) in _READ_ONLY:
+            if error_code(error) in READ_ONLY:
                 raise unusable("its transaction is read-only") from error
             if error_code(error) in _DENIED:
                 raise unusable(first_line(error)) from error
