@@ -22,6 +22,10 @@ if skew := 600 * (("fast-clock" in TRAITS) - ("slow-clock" in TRAITS)):
     time.time_ns = lambda: _true_time_ns() + skew * 10**9
     time.time = lambda: time.time_ns() / 1e9
 
+if "no-more-processes" in TRAITS and journal.entries("start"):
+    journal.note("held")
+    time.sleep(60)
+
 app = App("memory://", backoff=Backoff.fixed(0), store_timeout=2 if "impatient" in TRAITS else 10)
 
 ERRORS = {

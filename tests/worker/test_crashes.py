@@ -90,6 +90,19 @@ def test_on_crash_fail_is_not_repeated_after_a_forced_stop(start):
 
 
 @on_sqlite
+def test_on_crash_fail_spares_the_jobs_that_still_waited_for_a_process(app, start):
+    running = once.enqueue("a", "gate")
+    worker = start("no-more-processes", queues="apart", concurrency=4, lease=1)
+    journal.wait("start")
+    others = app.enqueue_many(map(once.prepare, "bcd"))
+    journal.wait("held")
+    worker.kill()
+    start(queues="apart", concurrency=1, lease=1)
+    assert summary(ended(running)) == ("failed", 1, ["ProcessDied"])
+    assert [summary(ended(job)) for job in others] == [("completed", 1, [])] * 3
+
+
+@on_sqlite
 def test_on_crash_fail_still_retries_an_exception(start):
     job = once.enqueue("a", "ValueError")
     start(queues="apart")

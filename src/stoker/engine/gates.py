@@ -185,7 +185,7 @@ def enter(draft: Draft, request: Request) -> Move:
         if name not in before.holds:
             ahead = 0 if name == before.waits else gate.expected + gate.parked
             if gate.room(now) <= ahead:
-                notes.holds, notes.waits, notes.once = tuple(holds), name, False
+                notes.holds, notes.waits = tuple(holds), name
                 move = _wait(request, notes, gate, now, may_be_pilot=not ahead)
                 break
             gate.held += 1

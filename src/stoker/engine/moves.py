@@ -165,8 +165,8 @@ def stopped(row: Row, now: int, **changes: Any) -> Move:
 
 
 def rebased(move: Move, row: Row) -> Move:
-    """The same outcome, for a job that another has come to wait for since it was claimed."""
-    notes = replace(read_notes(move.new.notes), is_awaited=True)
+    """The same outcome, for a job that was annotated since it was claimed, as when another has come to wait for it."""
+    notes = replace(read_notes(move.new.notes), is_awaited=read_notes(row.notes).is_awaited)
     return replace(move, old=row, new=replace(move.new, notes=notes.encode()))
 
 

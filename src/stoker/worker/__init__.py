@@ -12,6 +12,7 @@ ledger       the jobs in hand, and the moves that await the store
 pace         how many jobs to claim ahead
 quota        how many it may hold of the jobs that its loss would harm
 dispatcher   which process runs which job
+once         marking an on_crash="fail" job in the store, just before it starts
 crew         the processes: timeouts, deaths and recycling
 stations     the supervisor's end of one process
 protocol     what passes between the two ends

@@ -175,8 +175,7 @@ class Desk:
         return others
 
     def _request(self, row: Row, notes: Notes, plan: Plan, leeway: int) -> gates.Request:
-        """What must be durably stored before the job may start."""
-        notes.once, wanted = plan.once, plan.limits
+        wanted = plan.limits
         if plan.key is not None:
             key = self.app.tasks[row.name].key_of(plan.key, row.payload)
             shared, own = gates.Limit(gates.key_gate(row.queue, key), plan.key_concurrency), plan.own_limits

@@ -9,6 +9,7 @@ from stoker.errors import Unsupported
 from stoker.worker.config import WorkerConfig
 from stoker.worker.crew import Crew
 from stoker.worker.ledger import Ledger
+from stoker.worker.once import OnceStarter
 from stoker.worker.pace import Pace
 from stoker.worker.plans import Plan, Ticket
 from stoker.worker.stations import Station
@@ -19,9 +20,11 @@ _START_WITHIN = 1.0
 
 
 class Dispatcher:
-    def __init__(self, config: WorkerConfig, crew: Crew, ledger: Ledger, pace: Pace, *, can_isolate: bool) -> None:
+    def __init__(
+        self, config: WorkerConfig, crew: Crew, ledger: Ledger, pace: Pace, once: OnceStarter, *, can_isolate: bool
+    ) -> None:
         self._config, self._crew, self._ledger, self._pace = config, crew, ledger, pace
-        self._can_isolate = can_isolate
+        self._once, self._can_isolate = once, can_isolate
         self._backlog: list[Ticket] = []
 
     def _shared(self) -> list[Station]:
@@ -108,7 +111,10 @@ class Dispatcher:
             return True
         for station in self._crew.stations:
             if station.is_isolated and station.takes_jobs and not station.tickets:
-                station.assign([ticket], 1)
+                if ticket.plan.once:
+                    self._once.start(station, ticket)
+                else:
+                    station.assign([ticket], 1)
                 return True
         return False
 

@@ -22,6 +22,7 @@ from stoker.worker.desk import Desk, Turnover
 from stoker.worker.dispatcher import Dispatcher
 from stoker.worker.ledger import Ledger, log_stored
 from stoker.worker.lookout import Lookout
+from stoker.worker.once import OnceStarter
 from stoker.worker.pace import Pace
 from stoker.worker.quota import Quota
 from stoker.worker.upkeep import Contact, Upkeep
@@ -63,7 +64,8 @@ class Exchanger:
         self.desk = Desk(app, config.queues)
         self.ledger = Ledger(app, self._nudged.set, can_isolate=address is not None)
         self.crew = Crew(app, config, address, self.ledger, self._pace, spawn, self._on_capacity)
-        self.dispatcher = Dispatcher(config, self.crew, self.ledger, self._pace, can_isolate=address is not None)
+        once = OnceStarter(app.store, spawn, lambda: 0 if self._is_stopping else self.upkeep.safe_until)
+        self.dispatcher = Dispatcher(config, self.crew, self.ledger, self._pace, once, can_isolate=address is not None)
         self.upkeep = Upkeep(self.desk, config, self._contact, self.crew.running, self._on_news)
         self.lookout = Lookout(app, config)
         self._vitals = self.lookout.vitals

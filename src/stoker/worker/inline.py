@@ -25,11 +25,12 @@ from stoker.running import Run, current_run
 from stoker.schedules.firing import NEVER, Firing
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, FINISHED, LIVE, WAITING, Filter, Move, Row
+from stoker.worker import once
 from stoker.worker.config import WorkerConfig
 from stoker.worker.desk import Desk
 from stoker.worker.execution import aperform, judge, merged_context, perform, timed_out
 from stoker.worker.intake import Admitted
-from stoker.worker.plans import Plan, plan_for
+from stoker.worker.plans import Plan, Ticket, plan_for
 from stoker.worker.upkeep import Presence
 
 if TYPE_CHECKING:
@@ -233,7 +234,7 @@ class Drain(InlineHost):
             self.app.history.count(turnover.stored)
             self.announce(turnover.stored)
             if outcomes or turnover.claimed or turnover.has_more or 0 < turnover.next_due <= self.now():
-                outcomes = [self.app.retaining(self.run_job(t.row, t.plan)) for t in turnover.tickets]
+                outcomes = [self._run_claimed(ticket) for ticket in turnover.tickets]
                 runs, has_looked = runs + len(outcomes), False
             elif self._admit(self._desk.intake.take_in):
                 has_looked = False
@@ -242,6 +243,10 @@ class Drain(InlineHost):
             else:
                 self._look_for_work()
                 has_looked = True
+
+    def _run_claimed(self, ticket: Ticket) -> Move:
+        row = once.mark(self.app.store, [ticket.row]).get(ticket.row.id) if ticket.plan.once else ticket.row
+        return self.app.retaining(self.run_job(row, ticket.plan) if row else moves.handed_back(ticket.row, self.now()))
 
     def _admit(self, batch: Callable[[], Admitted]) -> bool:
         admitted = batch()

@@ -41,8 +41,8 @@ class Plan(Struct, frozen=True):
 
     @property
     def must_ask(self) -> bool:
-        """Whether something must be stored before the job may start."""
-        return bool(self.key or self.limits or self.once)
+        """Whether it must pass a gate before it may start."""
+        return bool(self.key or self.limits)
 
 
 class Ticket(Struct, gc=False):
@@ -82,7 +82,7 @@ class Plans:
 
     def __init__(self, app: App) -> None:
         self.overridden: frozenset[str] = frozenset()  # any thread may replace it
-        self.plain: dict[tuple[str, str], Plan] = {}  # by task and queue; those that need not ask
+        self.plain: dict[tuple[str, str], Plan] = {}  # by task and queue; those that may start as they come
         self._app = app
         self._all: dict[tuple[str, str], Plan] = {}
         self._made_for = app.revision, self.overridden
@@ -97,7 +97,7 @@ class Plans:
         plan = self._all.get((row.name, row.queue))
         if plan is None:
             plan = self._all[row.name, row.queue] = plan_for(self._app, replace(row, options=b""), self._made_for[1])
-            if not plan.must_ask:
+            if not (plan.must_ask or plan.once):
                 self.plain[row.name, row.queue] = plan
         if row.options and ((given := read_options(row.options)).timeout is not UNSET or given.key is not UNSET):
             plan = plan_for(self._app, row, self._made_for[1])

@@ -114,13 +114,17 @@ class Station(asyncio.Protocol):
 
     def assign(self, tickets: list[Ticket], slots: int) -> None:
         """These must not outnumber the free cells. They start by the earliest of their deadlines."""
+        self.send(self.reserve(tickets, slots))
+
+    def reserve(self, tickets: list[Ticket], slots: int) -> protocol.Batch:
+        """The same, with the order left for the caller to send."""
         cells = self._free_cells[-len(tickets) :]
         del self._free_cells[-len(tickets) :]
         self.tickets.update(zip(cells, tickets, strict=True))
         self.slots, self.jobs_sent = slots, self.jobs_sent + len(tickets)
         start_by = min([ticket.start_by for ticket in tickets])
         rows, timeouts = [ticket.row for ticket in tickets], [ticket.plan.timeout for ticket in tickets]
-        self.send(protocol.Batch(slots, start_by, cells, rows, timeouts))
+        return protocol.Batch(slots, start_by, cells, rows, timeouts)
 
     def vacate(self, cell: int) -> Ticket:
         self.board.marks[cell], self.board.stop_flags[cell] = protocol.UNTOUCHED, 0
