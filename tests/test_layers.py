@@ -35,7 +35,7 @@ LAYERS = [
     ("stoker.web",),
     ("stoker",),  # the public API and the worker, which runs its tasks
     ("stoker.engine",),
-    ("stoker.checks",),
+    ("stoker.checks", "stoker.masking"),
     ("stoker.stores",),
     ("stoker.errors", "stoker.threads"),
 ]

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from msgspec.structs import replace
 
-from stoker import Backoff, Fatal, Keep, Retry, StoreUnavailable, current_job
+from stoker import Backoff, Fatal, Keep, Plugin, Retry, StoreUnavailable, current_job
 from stoker.engine.ticks import SCHEDULES, read_state
 from stoker.schedules.firing import Firing
 from stoker.stores.rows import Step, Write
@@ -284,3 +285,54 @@ def test_async_twins(local):
         return await schedule.aruns(), await local.schedules.aquery(status="finished")
 
     assert [len(found) for found in asyncio.run(main())] == [2, 1]
+
+
+def test_the_last_error_is_stored_without_its_secrets(app):
+    @app.task(keep_failed=Keep.NOTHING)
+    def sign_in(password: str = "") -> None:
+        raise Fatal(f"{password} is wrong")
+
+    schedule = app.schedules.create("sign-in", sign_in, every=HOUR, arguments={"password": "open sesame"})
+    drain(app, advance=HOUR)
+    schedule.update(arguments={})
+    assert schedule.last_error.message == "*** is wrong"
+    assert b"sesame" not in b"".join(app.store.scan("").values())
+
+
+class Stamping(Plugin):
+    """Numbers the jobs that it sees, and refuses those of the task "refused"."""
+
+    def __init__(self):
+        self.seen = []
+
+    @contextmanager
+    def around_enqueue(self, jobs):
+        if any(job.name == "refused" for job in jobs):
+            raise PermissionError("not this one")
+        for job in jobs:
+            self.seen.append((job.name, job.queue, job.raw_arguments))
+            job.metadata["stamp"] = str(len(self.seen))
+        yield
+
+
+def test_plugins_see_each_job_of_a_schedule(app):
+    app.use(plugin := Stamping())
+    task, _ = recorder(app)
+    schedule = app.schedules.create("often", task, every=MINUTE, arguments={"number": 7}, queue="other")
+    drain(app, advance=2 * MINUTE, queues=["other"])
+    schedule.trigger()
+    drain(app, advance=MINUTE, queues=["default"])  # this tick waits, and gets its job as the triggered one ends
+    assert drain(app, queues=["other"]) == 2
+    assert [job.metadata for job in schedule.runs()] == [{"stamp": stamp} for stamp in "4321"]
+    assert all(job.scheduled_for for job in schedule.runs())
+    assert plugin.seen == [("tick", "other", b'{"number":7}')] * 4
+
+
+def test_a_plugin_that_refuses_a_schedules_job_holds_up_no_other(app, caplog):
+    app.use(Stamping())
+    refused, fine = (app.schedules.create(name, recorder(app, name)[0], cron="@hourly") for name in ("refused", "fine"))
+    assert drain(app, advance=HOUR) == 1
+    with pytest.raises(PermissionError):
+        refused.trigger()
+    assert (refused.runs(), len(fine.runs())) == ([], 1)
+    assert "Schedule 'refused' cannot be fired: PermissionError: not this one" in caplog.text

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from stoker.engine.draft import Draft
 from stoker.engine.formats import RunError, new_ids, read_notes, read_options, stamp_of
+from stoker.masking import scrubbed
 from stoker.stores.rows import COMPLETED, DELAYED, FAILED, WAITING, Move, Row, Write
 
 SCHEDULES = "schedule:"
@@ -158,6 +159,12 @@ def _changing(draft: Draft, made: Sequence[tuple[str, Move]]) -> Iterator[tuple[
             draft.write(SCHEDULES + name, state.encode())
 
 
+def _masked(error: RunError, payload: bytes) -> RunError:
+    """It may outlive both its job and the schedule's arguments, and then nothing could tell what was secret."""
+    traceback = scrubbed(error.traceback, payload)[-_LONGEST_TRACEBACK:]
+    return replace(error, message=scrubbed(error.message, payload), traceback=traceback)
+
+
 def ended(draft: Draft, endings: Sequence[tuple[str, Move]]) -> None:
     """Each move comes with the name of its job's schedule."""
     for name, state, moves in _changing(draft, endings):
@@ -167,7 +174,7 @@ def ended(draft: Draft, endings: Sequence[tuple[str, Move]]) -> None:
             if move.new.status == FAILED:
                 state.errors += 1
                 for error in read_notes(move.new.notes).errors[-1:]:
-                    state.last_error = replace(error, traceback=error.traceback[-_LONGEST_TRACEBACK:])
+                    state.last_error = _masked(error, move.new.payload)
         if state.can_pay and state.mould and not read_pause(draft.read(PAUSE)).is_on:
             add_to(draft, *pay(name, state, state.mould, draft.now, draft.now + len(draft.adds)))
 

@@ -7,6 +7,7 @@ moulds     what a schedule's jobs look like
 notices    how workers learn of a change
 declared   schedules in code, and which of several versions is in force
 firing     a worker's part
+changes    creating, updating, triggering, deleting and pausing them
 schedule   one schedule, as users see it
 query      filtering, sorting and paging them
 manager    `app.schedules`

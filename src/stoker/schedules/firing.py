@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from stoker.engine import ticks
 from stoker.engine.draft import decode_record, transact
 from stoker.engine.ticks import PAUSE, SCHEDULES, Pause, State, read_pause, read_state
 from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.schedules import declared
-from stoker.schedules.moulds import mould_for
+from stoker.schedules.moulds import around_enqueue, mould_for
 from stoker.schedules.notices import NOTICES, Notices
 from stoker.schedules.timing import MAX_CATCH_UP, ticks_to_run, timing_of
 from stoker.stores.clock import SECOND
@@ -27,6 +29,22 @@ _BATCH_BYTES = 8 << 20
 _RETRY_BROKEN_AFTER = 30 * SECOND
 # A worker that lacks the task gives those that have it, and so know its options, this long to fire first.
 _DEFERENCE = SECOND
+
+
+class _Advance(Struct):
+    """What firing makes of one schedule."""
+
+    name: str
+    state: State
+    expect: dict[str, bytes | None]
+    rows: list[Row] = []
+    pages: dict[str, Write] = {}
+    mould: Row | None = None  # a new one in `state`, for ticks that must wait
+
+    def step(self) -> Step:
+        return Step(
+            self.expect, [*self.pages.values(), Write(SCHEDULES + self.name, self.state.encode())], (), self.rows
+        )
 
 
 class Firing:
@@ -170,33 +188,35 @@ class Firing:
             return 0
         # Ids ascend through a batch. After the clock was set back, we follow it.
         self._stamp = self._stamp if 0 < self._stamp - now < SECOND else now
-        batch: list[tuple[str, State, Step]] = []
+        batch: list[_Advance] = []
         made = count = size = 0
         for name in names:
-            key = SCHEDULES + name
-            if (state := read_state(raw := records.get(key))) is None or not self._is_ours(name, state):
+            if (state := read_state(raw := records.get(SCHEDULES + name))) is None or not self._is_ours(name, state):
                 self._note_record(name, raw)
                 continue
+            advance = _Advance(name, state, {SCHEDULES + name: raw, PAUSE: records.get(PAUSE)})
             try:
-                rows, writes = self._advance(name, state, pause, now)
+                self._advance(advance, pause, now)
             except StoreUnavailable:
                 raise
             except Exception as error:
                 self._put_off(name, error)
                 continue
-            if (new := state.encode()) == raw:
+            if not advance.rows and state.encode() == raw:
                 self._note(name, state)
                 continue
-            step = Step({key: raw, PAUSE: records.get(PAUSE)}, [*writes, Write(key, new)], adds=rows)
-            batch.append((name, state, step))
-            count, size = count + len(rows), size + len(new) + len(rows) * len(state.spec.arguments)
+            batch.append(advance)
+            count, size = (
+                count + len(advance.rows),
+                size + len(raw or b"") + len(advance.rows) * len(state.spec.arguments),
+            )
             if count >= 2 * _BATCH or size >= _BATCH_BYTES:
-                made += self._store_steps(batch)
+                made += self._store_all(batch)
                 batch, count, size = [], 0, 0
-        return made + self._store_steps(batch)
+        return made + self._store_all(batch)
 
-    def _advance(self, name: str, state: State, pause: Pause, now: int) -> tuple[list[Row], Iterable[Write]]:
-        spec = state.spec
+    def _advance(self, advance: _Advance, pause: Pause, now: int) -> None:
+        name, state, spec, was_owed = advance.name, advance.state, advance.state.spec, advance.state.owed[-1:]
         timing = timing_of(spec, state.next_tick)
         if state.next_tick <= pause.ended_at:
             state.next_tick = timing.tick_after(pause.ended_at)
@@ -204,16 +224,14 @@ class Firing:
             come = ticks_to_run(timing, spec.missed, state.next_tick, until, self._since)
             state.next_tick = timing.tick_after(until)
             self._owe(name, state, come)
-        rows: list[Row] = []
-        pages: dict[str, Write] = {}
-        if state.owed:
+        if state.owed and (state.can_pay or state.mould is None or state.owed[-1:] != was_owed):
             mould = state.mould = mould_for(self._app, name, spec, now)
-            while state.can_pay and len(rows) * len(spec.arguments) < _BATCH_BYTES:
+            while state.can_pay and len(advance.rows) * len(spec.arguments) < _BATCH_BYTES:
                 row, writes = ticks.pay(name, state, mould, now, self._stamp)
                 self._stamp += 1
-                rows.append(row)
-                pages.update({write.key: write for write in writes})
-        return rows, pages.values()
+                advance.rows.append(row)
+                advance.pages.update({write.key: write for write in writes})
+            advance.mould = state.mould
 
     def _owe(self, name: str, state: State, come: list[int]) -> None:
         spec = state.spec
@@ -229,24 +247,30 @@ class Firing:
         elif come and (spec.missed == "latest" or not state.pending):
             state.owed = come[-1:]
 
-    def _store_steps(self, batch: Sequence[tuple[str, State, Step]]) -> int:
+    def _store_all(self, batch: Sequence[_Advance]) -> int:
+        outgoing = [(row, each.state.spec) for each in batch for row in (*each.rows, each.mould) if row]
+        applied: list[bool] = []
         try:
-            applied = self._store.change([step for *_, step in batch]) if batch else []
+            with around_enqueue(self._app, outgoing):
+                applied = self._store.change([each.step() for each in batch]) if batch else []
         except (StoreUnavailable, ConfigError):
             raise
-        except StokerError as error:  # the store refuses a job of one of them
-            if len(batch) > 1:
-                return sum([self._store_steps([each]) for each in batch])
-            self._put_off(batch[0][0], error)
-            return 0
-        made = 0
-        for (name, state, step), is_applied in zip(batch, applied, strict=True):
-            if is_applied:
-                self._note(name, state)
-                self._complaints.pop(name, None)
-                made += len(step.adds)
+        except Exception as error:
+            if applied:
+                self._app.logger.exception("A plugin failed after the jobs of schedules were stored.")
+            elif len(batch) > 1:  # a plugin or the store refuses a job of one of them
+                return sum([self._store_all([each]) for each in batch])
             else:
-                self._expect(name, 0)
+                self._put_off(batch[0].name, error)
+                return 0
+        made = 0
+        for advance, is_applied in zip(batch, applied, strict=True):
+            if is_applied:
+                self._note(advance.name, advance.state)
+                self._complaints.pop(advance.name, None)
+                made += len(advance.rows)
+            else:
+                self._expect(advance.name, 0)
         return made
 
     def _put_off(self, name: str, error: Exception) -> None:

@@ -7,21 +7,18 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-import msgspec
-
 from stoker import checks
-from stoker.engine.draft import Draft, transact
-from stoker.engine.ticks import PAUSE, SCHEDULES, Pause, Spec, read_pause
+from stoker.engine.ticks import PAUSE, SCHEDULES, Spec, read_pause
 from stoker.errors import ConfigError
 from stoker.events import Event
 from stoker.job import Job
 from stoker.options import TaskOptions, checked
-from stoker.schedules import declared, notices
+from stoker.schedules import changes, declared
 from stoker.schedules.cron import Cron
 from stoker.schedules.declared import Declaration
 from stoker.schedules.query import Query, ScheduleFilters, SchedulePage
-from stoker.schedules.schedule import Schedule, state_of
-from stoker.schedules.specs import AnyTask, ScheduleOptions, TickOptions, new_state, revise, with_job, with_ticks
+from stoker.schedules.schedule import Schedule
+from stoker.schedules.specs import AnyTask, ScheduleOptions, TickOptions, with_job, with_ticks
 from stoker.stores.rows import WORKER_RECORDS
 from stoker.task import Task
 from stoker.twins import in_thread, twin
@@ -90,27 +87,9 @@ class Schedules:
         A different one of this name is an error, unless `replace` is set. Then its history and totals are kept.
         """
         app, name = self._app, checks.name("A schedule's name", name)
-        owner, key, may_replace = f"schedule {name!r}", SCHEDULES + name, checks.flag("replace", replace)
+        owner, may_replace = f"schedule {name!r}", checks.flag("replace", replace)
         spec = with_job(app, owner, with_ticks(app, owner, Spec("", timezone=app.timezone), options), task, options)
-
-        def create(draft: Draft) -> Schedule:
-            draft.load([key, PAUSE, notices.NOTICES])
-            state = state_of(app, name, draft.read(key), draft.now)
-            if state is None:
-                state = new_state(spec, draft.now)
-                state.owed = [draft.now] if spec.run_on_start and spec.enabled else []
-            elif state.version:
-                raise ConfigError(f"There is already a schedule named {name!r}, which was declared in code.")
-            elif state.spec != spec:
-                if not may_replace:
-                    raise ConfigError(f"There is already a schedule named {name!r}. Update it, or pass replace=True.")
-                revise(state, spec, state.switch, draft.now)
-            if (raw := state.encode()) != draft.read(key):
-                draft.write(key, raw)
-                notices.post(draft, name)
-            return Schedule(app, name, state, read_pause(draft.read(PAUSE)))
-
-        schedule = transact(app.store, create)
+        schedule = Schedule(app, name, *changes.create(app, name, spec, may_replace=may_replace))
         schedule._is_live = True
         return schedule
 
@@ -158,7 +137,7 @@ class Schedules:
 
     def _views(self, records: Mapping[str, bytes | None], raw_pause: bytes | None) -> list[Schedule]:
         app, pause, now = self._app, read_pause(raw_pause), self._app.store.clock.now()
-        states = {name: state for name, raw in records.items() if (state := state_of(app, name, raw, now))}
+        states = {name: state for name, raw in records.items() if (state := changes.state_of(app, name, raw, now))}
         alive = None
         if foreign := [state for name, state in states.items() if state.version and name not in self.declared]:
             # With no worker at all, a schedule that was dropped looks the same as an outage.
@@ -168,24 +147,15 @@ class Schedules:
 
     def pause(self) -> None:
         """Fire no schedule of this namespace until `resume()`."""
-        self._set_paused(True)
+        changes.set_paused(self._app, is_on=True)
 
     apause = twin(pause)
 
     def resume(self) -> None:
         """Go on from each schedule's next tick. Those that came during the pause are not made up for."""
-        self._set_paused(False)
+        changes.set_paused(self._app, is_on=False)
 
     aresume = twin(resume)
-
-    def _set_paused(self, is_on: bool) -> None:
-        def switch(draft: Draft) -> None:
-            if read_pause(draft.read(PAUSE)).is_on != is_on:
-                draft.write(PAUSE, msgspec.json.encode(Pause(is_on, 0 if is_on else draft.now)))
-                if not is_on:
-                    notices.post(draft, None)
-
-        transact(self._app.store, switch)
 
     def is_paused(self) -> bool:
         return read_pause(self._app.store.read([PAUSE]).get(PAUSE)).is_on

@@ -1,8 +1,12 @@
-"""What a schedule's jobs look like. No code of the user's runs here, since a worker's supervisor makes them."""
+"""What a schedule's jobs look like. A worker's supervisor makes them, so no task's code runs here."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from stoker.batch import complete
 from stoker.engine.formats import Notes, read_notes
@@ -31,3 +35,21 @@ def mould_for(app: App, name: str, spec: Spec, now: int) -> Row:
     notes.schedule = name
     row.notes = notes.encode()
     return row
+
+
+@contextmanager
+def around_enqueue(app: App, rows: Sequence[tuple[Row, Spec]]) -> Iterator[None]:
+    """Have the plugins wrap the storing of these jobs or moulds, and put their metadata into them."""
+    if not (app.plugins and rows):
+        yield
+        return
+    jobs = [
+        Prepared[object](
+            replace(Envelope.of(app, spec.task, spec.job), queue=row.queue, options=row.options), spec.arguments
+        )
+        for row, spec in rows
+    ]
+    with app.producer._around(jobs):
+        for (row, _), job in zip(rows, jobs, strict=True):
+            row.options = job.options or row.options
+        yield

@@ -6,25 +6,23 @@ import asyncio
 import copy
 import time
 from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 import msgspec
-from msgspec.structs import replace
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.codec import plain_json_values
-from stoker.engine import ticks
-from stoker.engine.draft import Draft, transact
+from stoker.engine.draft import Draft
 from stoker.engine.formats import RunError
-from stoker.engine.ticks import PAUSE, RUN_PAGES, RUNS_PER_PAGE, SCHEDULES, Pause, Spec, State, page_record
+from stoker.engine.ticks import RUN_PAGES, RUNS_PER_PAGE, Pause, State, page_record
 from stoker.errors import ConfigError, InvalidArguments, NotFound
 from stoker.job import Job
-from stoker.schedules import declared, notices
-from stoker.schedules.moulds import mould_for
-from stoker.schedules.specs import AnyTask, ScheduleOptions, revise, with_job, with_ticks
+from stoker.schedules import changes, declared
+from stoker.schedules.specs import AnyTask, ScheduleOptions, revise
 from stoker.schedules.timing import timing_of
 from stoker.stores.clock import SECOND
 from stoker.twins import in_thread, twin
@@ -58,15 +56,6 @@ class Stats(dict[str, int]):
     def errors(self) -> int:
         """How often one failed for good."""
         return self["errors"]
-
-
-def state_of(app: App, name: str, raw: bytes | None, now: int) -> State | None:
-    """A declared schedule exists before a worker has stored it, and a damaged one until it is deleted."""
-    if state := ticks.read_state(raw):
-        return state
-    if declaration := app.schedules.declared.get(name):
-        return declaration.new_state(now)
-    return None if raw is None else State(Spec(""))
 
 
 def no_such_schedule(name: str) -> NotFound:
@@ -291,35 +280,14 @@ class Schedule:
     # Changing it.
 
     def _change(self, decide: Callable[[Draft, State], T]) -> T:
-        key = SCHEDULES + self.name
-
-        def change(draft: Draft) -> tuple[T, State, Pause]:
-            draft.load([key, PAUSE, notices.NOTICES])
-            if (state := state_of(self._app, self.name, draft.read(key), draft.now)) is None:
-                raise no_such_schedule(self.name)
-            if not state.spec.task:
-                raise ConfigError(f"The record of schedule {self.name!r} is damaged. Delete it, and create it again.")
-            answer = decide(draft, state)
-            draft.write(key, state.encode())
-            notices.post(draft, self.name)
-            return answer, state, ticks.read_pause(draft.read(PAUSE))
-
-        answer, self._state, self._pause = transact(self._app.store, change)
+        if (changed := changes.change(self._app, self.name, decide)) is None:
+            raise no_such_schedule(self.name)
+        answer, self._state, self._pause = changed
         return answer
 
     def update(self, task: AnyTask | str | None = None, **options: Unpack[ScheduleOptions]) -> Self:
         """Change what is given. A new timing counts from now. Of a declared schedule, only `enabled` can change."""
-        app, owner = self._app, f"schedule {self.name!r}"
-
-        def update(draft: Draft, state: State) -> None:
-            spec = with_ticks(app, owner, state.spec, options)
-            spec = with_job(app, owner, spec, spec.task if task is None else task, options)
-            if state.version and (task is not None or options.keys() - {"enabled"}):
-                raise ConfigError(f"Schedule {self.name!r} is declared in code. Change it there, or disable it.")
-            spec = state.spec if state.version else replace(spec, enabled=state.spec.enabled)
-            revise(state, spec, options.get("enabled", state.switch), draft.now)
-
-        self._change(update)
+        self._change(partial(changes.update, self._app, self.name, task, options))
         return self
 
     aupdate = twin(update)
@@ -339,32 +307,13 @@ class Schedule:
 
     def trigger(self) -> Job[Any]:
         """Enqueue a job now, even if it is disabled, paused or busy. It does not count toward `max_runs`."""
-
-        def trigger(draft: Draft, state: State) -> Job[Any]:
-            mould = mould_for(self._app, self.name, state.spec, draft.now)
-            row, writes = ticks.launch(self.name, state, mould, draft.now, draft.now, draft.now)
-            ticks.add_to(draft, row, writes)
-            return Job(self._app, row)
-
-        return self._change(trigger)
+        with ExitStack() as plugins:
+            return Job(self._app, self._change(partial(changes.trigger, self._app, self.name, plugins)))
 
     atrigger = twin(trigger)
 
     def delete(self) -> bool:
         """Remove it, and say whether it was there. Its jobs stay. One that is still declared can only be disabled."""
-        app, key = self._app, SCHEDULES + self.name
-
-        def delete(draft: Draft) -> bool:
-            if (state := state_of(app, self.name, draft.read(key), draft.now)) is None:
-                return False
-            if self.name in app.schedules.declared or declared.alive(app.store, declared.declarers([state])):
-                raise ConfigError(f"Schedule {self.name!r} is declared in code. Remove it there, or disable it.")
-            for page in range(min(state.pages, RUN_PAGES) if state.spec.task else RUN_PAGES):
-                draft.write(page_record(self.name, page), None)
-            draft.write(key, None)
-            notices.post(draft, self.name)
-            return True
-
-        return transact(app.store, delete)
+        return changes.delete(self._app, self.name)
 
     adelete = twin(delete)
