@@ -6,7 +6,7 @@ Templates get these and never a row, so neither a secret nor a commit key can re
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from stoker.codec import UNREADABLE
 from stoker.engine.formats import RunError
 from stoker.job import Job
-from stoker.masking import holds_secrets, is_secret, masked, scrubbed
+from stoker.masking import is_secret, masked, scrubbed
 from stoker.stores.rows import Row
 
 if TYPE_CHECKING:
@@ -27,8 +27,6 @@ _LONGEST_TEXT = 100_000
 _MOST_VALUES = 2_000
 _LONGEST_PREVIEW = 140
 _QUICK_TO_MASK = 8_000  # bytes, for each job of a list
-_ALL_RUNS = 1_000
-_WITHHELD = "(The message is not shown: its job is gone, and it may hold a secret.)"
 
 
 def _without_secrets(value: Any, arguments: bytes, for_keys: bytes) -> Any:
@@ -144,23 +142,3 @@ class ShownJob:
 
 def raw_arguments(schedule: Schedule) -> bytes:
     return msgspec.json.encode(schedule.as_dict()["arguments"])
-
-
-def last_error_of(app: App, schedule: Schedule, recent: Sequence[Job[Any]]) -> RunError | None:
-    """In brief, and masked by the arguments of the job that failed, which may no longer be the schedule's."""
-    if (error := schedule.last_error) is None:
-        return None
-
-    def failed_among(jobs: Sequence[Job[Any]]) -> Job[Any] | None:
-        # Not by the traceback, of which a schedule keeps only a part.
-        return next((j for j in jobs if any((e.at, e.message) == (error.at, error.message) for e in j.errors)), None)
-
-    raw, runs = raw_arguments(schedule), recent
-    if failed_among(runs) is None and app.settings.keeps_jobs:
-        runs = schedule.runs(_ALL_RUNS)
-    if failed := failed_among(runs):
-        message = scrubbed(error.message, failed.raw_arguments)
-    else:
-        may_leak = holds_secrets(raw) or any(job.raw_arguments != raw for job in runs)
-        message = _WITHHELD if may_leak else scrubbed(error.message)
-    return replace(error, message=message, traceback="")

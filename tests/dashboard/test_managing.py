@@ -142,7 +142,7 @@ def test_a_schedules_last_error_never_shows_an_earlier_password(shop, visitor, n
     assert "Last error ConnectionError: no courier for 1 ***" in visitor.open("/schedule", name="s").text
     failed.delete()
     page = visitor.open("/schedule", name="s")
-    assert "The message is not shown" in page.text
+    assert "no courier for 1 ***" in page.text
     assert "hunter22" not in page.html
 
 

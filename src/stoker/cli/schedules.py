@@ -12,7 +12,7 @@ from stoker.cli.target import app_action_and_names, described, open_app, store_o
 from stoker.errors import NotFound
 from stoker.masking import masked
 from stoker.schedules.schedule import Schedule
-from stoker.shown import last_error_of, raw_arguments, readable
+from stoker.shown import raw_arguments, readable
 
 _ON_ALL = ("list", "pause", "resume")
 _ACTIONS = (*_ON_ALL, "show", "trigger", "enable", "disable", "delete")
@@ -132,9 +132,7 @@ def _show(app: App, schedule: Schedule) -> None:
     from stoker.cli.job_views import print_list
     from stoker.cli.tables import cell, local_time, new_console, print_fields
 
-    console, raw = new_console(), raw_arguments(schedule)
-    runs = schedule.runs(10) if app.settings.keeps_jobs else []
-    error = last_error_of(app, schedule, runs)
+    console, raw, error = new_console(), raw_arguments(schedule), schedule.last_error
     given = {
         "Arguments": readable(raw, raw, whole=True),
         "Metadata": masked(schedule.metadata),
@@ -156,6 +154,6 @@ def _show(app: App, schedule: Schedule) -> None:
         ("Jobs", ", ".join(f"{count:,} {name}" for name, count in schedule.stats.items())),
     ]
     print_fields(console, fields)
-    if runs:
+    if app.settings.keeps_jobs and (runs := schedule.runs(10)):
         console.print()
         print_list(runs)

@@ -5,6 +5,7 @@ routes     which page or action a path names
 visit      one request, as a page sees it
 cookies    sessions, and the token against forged forms
 memo       slow readings, shared between viewers and renewed in the background
+foreground pages go ahead of long readings
 census     the readings: counts by queue, and failures by kind
 finding    what a search matches, and running one in the background
 bulk       counting the jobs of a search, and then changing exactly those

@@ -29,6 +29,7 @@ from stoker.stores.clock import SECOND
 from stoker.stores.rows import DELAYED, FAILED, FINISHED, LIVE, Order, Step, Write
 from stoker.threads import on_thread
 from stoker.web.dashboard.finding import Criteria
+from stoker.web.dashboard.foreground import giving_way
 from stoker.web.replies import Refusal
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def _count(app: App, bulk: Bulk) -> None:
     search, tasks = bulk.search(), Counter[str]()
     unsaved: list[Write] = []
     report_at = time.monotonic() + _REPORT_EVERY
-    for rows in app.store.find(search.where, Order()):
+    for rows in giving_way(app.store.find(search.where, Order())):
         if found := search.narrow(rows):
             ids = " ".join([row.id for row in found]).encode()
             unsaved.append(Write(bulk.page_key(bulk.pages), ids, bulk.asked_at + _KEPT_FOR))
@@ -160,7 +161,7 @@ def _count(app: App, bulk: Bulk) -> None:
 
 def _change(app: App, bulk: Bulk) -> None:
     decide = bulk.search().only_matching(ACTIONS[bulk.action].decide)
-    for key in map(bulk.page_key, range(bulk.pages)):
+    for key in giving_way(map(bulk.page_key, range(bulk.pages))):
         if not (ids := app.store.read([key]).get(key, b"").decode().split()):
             raise NotFound("The list of the jobs that were counted has expired.")
         rows = app.store.get(ids)

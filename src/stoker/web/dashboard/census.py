@@ -12,6 +12,7 @@ from stoker.job import STATUSES
 from stoker.observe.backlog import due_since
 from stoker.stores.contract import Store
 from stoker.stores.rows import FAILED, Filter, Order, Row
+from stoker.web.dashboard.foreground import giving_way
 
 _MOST_AGES = 200  # queues, the deepest first
 _MOST_FAILURES = 5_000
@@ -39,7 +40,8 @@ def take_census(store: Store) -> Census:
         queue, status = tally.group
         counts[queue][str(STATUSES[status])] = tally.count
     depths = Counter({queue: count["waiting"] for queue, count in counts.items() if count["waiting"]})
-    ages = {queue: since for queue, _ in depths.most_common(_MOST_AGES) if (since := due_since(store, queue))}
+    deepest = giving_way(depths.most_common(_MOST_AGES))
+    ages = {queue: since for queue, _ in deepest if (since := due_since(store, queue))}
     return Census(now, dict(counts), ages)
 
 
@@ -65,7 +67,7 @@ def last_error_type(row: Row) -> str:
 def group_failures(store: Store) -> Failures:
     groups: dict[tuple[str, str], FailureGroup] = {}
     deadline, looked_at, is_whole = time.monotonic() + _LONGEST_GROUPING, 0, True
-    for rows in store.find(Filter(statuses=[FAILED]), Order("finished_at", descending=True), first=250):
+    for rows in giving_way(store.find(Filter(statuses=[FAILED]), Order("finished_at", descending=True), first=250)):
         room = _MOST_FAILURES - looked_at if not looked_at or time.monotonic() < deadline else 0
         for row in rows[:room]:
             key = row.name, last_error_type(row)

@@ -6,7 +6,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import wait
 from typing import Any
 
 import msgspec
@@ -22,6 +21,7 @@ from stoker.stores.contract import Store
 from stoker.stores.rows import FAILED, Order, Row
 from stoker.threads import on_thread
 from stoker.web.dashboard.census import last_error_type
+from stoker.web.dashboard.foreground import giving_way, wait_for
 
 PAGE = 50
 _LONGEST_TEXT = 500
@@ -119,7 +119,7 @@ class Hunt:
         began = time.monotonic()
         found: list[Row] = []
         failed: list[Row] | None = None if search.tests and search.where.statuses is None else []
-        for rows in store.find(search.where, _NEWEST_FIRST, (before,) if before else None, first=PAGE + 1):
+        for rows in giving_way(store.find(search.where, _NEWEST_FIRST, (before,) if before else None, first=PAGE + 1)):
             found += search.narrow(rows)
             self.looked_at += len(rows)
             if len(found) > PAGE:
@@ -140,7 +140,7 @@ def _older_failures(store: Store, search: Search, below: str) -> list[Row]:
     """They are few, and what is most often looked for, so a long search shows them ahead of their turn."""
     found: list[Row] = []
     deadline = time.monotonic() + _LONGEST_LOOK_AT_FAILED
-    for rows in store.find(replace(search.where, statuses=[FAILED]), _NEWEST_FIRST, (below,), first=250):
+    for rows in giving_way(store.find(replace(search.where, statuses=[FAILED]), _NEWEST_FIRST, (below,), first=250)):
         found += search.narrow(rows)
         if len(found) >= PAGE or time.monotonic() > deadline:
             break
@@ -161,7 +161,7 @@ class Hunts:
                 self._open.pop(next(iter(self._open))).watched_at -= _FORSAKEN_AFTER
             hunt = self._open[key] = self._open.get(key) or Hunt(store, criteria, before)
             hunt.watched_at = time.monotonic()
-        if is_over := bool(wait([hunt.work], patience).done):
+        if is_over := wait_for(hunt.work, patience):
             with self._lock:
                 self._open.pop(key, None)
             hunt.work.result()

@@ -6,11 +6,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from stoker.threads import on_thread
+from stoker.web.dashboard.foreground import wait_for
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ class Memo:
             if is_due and (entry.renewal is None or entry.renewal.done()):
                 entry.renewal = on_thread("dashboard", lambda: entry.renew(read))
         if entry.renewal and (entry.value is None or entry.took < _WORTH_WAITING_FOR):
-            wait([entry.renewal], patience)
+            wait_for(entry.renewal, patience)
         is_renewing = entry.renewal is not None and not entry.renewal.done()
         if error := entry.error:
             raise error.with_traceback(None)

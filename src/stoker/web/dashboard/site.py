@@ -17,6 +17,7 @@ from stoker.twins import in_thread
 from stoker.web.access import Access, refuse_browser
 from stoker.web.dashboard.cookies import Cookies
 from stoker.web.dashboard.finding import Hunts
+from stoker.web.dashboard.foreground import draw
 from stoker.web.dashboard.memo import Memo
 from stoker.web.dashboard.routes import ACTIONS, PAGES, SIGN_IN, SIGN_OUT, STATIC
 from stoker.web.dashboard.visit import Visit, pairs_in, templates
@@ -79,7 +80,7 @@ class Dashboard:
     async def _answer(self, path: str, request: Request, visit: Visit, cookies: Cookies) -> Response:
         is_page = path not in (SIGN_IN, SIGN_OUT, *ACTIONS)
         if request.method in ("GET", "HEAD"):
-            return await in_thread(PAGES[visit.path], visit) if is_page else visit.redirect("/")
+            return await in_thread(draw, PAGES[visit.path], visit) if is_page else visit.redirect("/")
         headers = dict(request.scope["headers"])
         if refusal := refuse_browser(headers):
             raise refusal
@@ -95,7 +96,7 @@ class Dashboard:
         if not cookies.vouch_for(visit.form.get("form_token", "")):
             raise Refusal(403, "This form has expired, or cookies are blocked. Go back, reload the page and try again.")
         if path in ACTIONS:
-            return await in_thread(self._act, path, visit)
+            return await in_thread(draw, self._act, path, visit)
         response = visit.back()
         if path == SIGN_OUT:
             cookies.end_session(response)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import wait
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from stoker.job import STATUSES
 from stoker.shown import ShownJob
 from stoker.web.dashboard import bulk
 from stoker.web.dashboard.finding import Criteria
+from stoker.web.dashboard.foreground import wait_for
 from stoker.web.dashboard.pages.fields import choice
 from stoker.web.dashboard.visit import Visit
 
@@ -56,7 +56,7 @@ def failures(visit: Visit) -> Response:
 
 def count(visit: Visit) -> Response:
     asked, work = bulk.begin(visit.app, choice(visit, bulk.ACTIONS), Criteria.of(visit.form))
-    wait([work], visit.patience / 2)  # half, as a second request follows
+    wait_for(work, visit.patience / 2)  # half, as a second request follows
     return visit.redirect("/bulk", key=asked.key)
 
 
@@ -72,5 +72,5 @@ def confirm(visit: Visit) -> Response:
     key = visit.form.get("key", "")
     if work := bulk.confirm(visit.app, key):
         work.add_done_callback(lambda _: visit.memo.expire())
-        wait([work], visit.patience / 2)  # half, as a second request follows
+        wait_for(work, visit.patience / 2)  # half, as a second request follows
     return visit.redirect("/bulk", key=key)

@@ -11,7 +11,7 @@ from stoker.codec import MAX_DEPTH, UNREADABLE
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.masking import MASK, masked, scrubbed
 from stoker.schedules.schedule import Schedule, no_such_schedule
-from stoker.shown import ShownJob, indented, last_error_of, raw_arguments, readable
+from stoker.shown import ShownJob, indented, raw_arguments, readable
 from stoker.web.dashboard.pages.fields import choice, whole_number
 from stoker.web.dashboard.visit import Visit
 from stoker.web.nesting import Nesting
@@ -36,7 +36,6 @@ def listing(visit: Visit) -> Response:
 def detail(visit: Visit) -> Response:
     app, schedule = visit.app, _found(visit, visit.query.get("name", ""))
     raw, runs = raw_arguments(schedule), schedule.runs(_RUNS) if app.settings.keeps_jobs else []
-    error = last_error_of(app, schedule, runs)
     arguments = indented(readable(raw, raw, whole=True))
     fields = {
         "timing": schedule.cron or f"{schedule.every or 0:f}".rstrip("0").rstrip("."),
@@ -51,7 +50,7 @@ def detail(visit: Visit) -> Response:
         schedule=schedule,
         arguments=arguments,
         metadata=indented(masked(schedule.metadata)) if schedule.metadata else "",
-        last_error=error and (error.at, f"{error.type}: {error.message}"),
+        last_error=schedule.last_error,
         runs=[ShownJob.of(job) for job in runs],
         fields={name: visit.form.get(name, value) for name, value in fields.items()},
     )
