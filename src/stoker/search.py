@@ -118,6 +118,24 @@ def _ending(search: Search, after: datetime | None, before: datetime | None) -> 
     return Search(where, [lambda row: above < row.finished_at < below, *search.tests], (above, below))
 
 
+def json_or_text(text: str) -> Any:
+    """An argument as it is typed in a command or a URL."""
+    try:
+        return msgspec.json.decode(text)
+    except UNREADABLE:
+        return text
+
+
+def put_at(holder: Any, path: Sequence[str], value: Any) -> bool:
+    """Set a value within nested dicts, and say whether its place was free."""
+    for step in path[:-1]:
+        holder = holder.setdefault(step, {}) if isinstance(holder, dict) else holder
+    if not isinstance(holder, dict) or path[-1] in holder:
+        return False
+    holder[path[-1]] = value
+    return True
+
+
 def _contains(stored: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict) and wanted:
         return isinstance(stored, dict) and all(k in stored and _contains(stored[k], v) for k, v in wanted.items())

@@ -103,3 +103,9 @@ def test_unique_and_after(shell, app):
     assert (second["status"], second["after"], second["duplicate"]) == ("blocked", [first["id"]], False)
     assert "0 of 1 done" in shell.run("jobs", "show", second["id"]).stdout
     assert "no job" in shell.error(*welcome, "--after", "0" * 26)
+
+
+def test_a_file_is_refused_at_the_line_that_makes_it_too_large(shell, monkeypatch):
+    monkeypatch.setattr("stoker.cli.enqueue.MAX_BYTES", 100)
+    lines = f'{{"note": "{"x" * 60}"}}\n' * 2 + "never read\n"
+    assert shell.error("enqueue", "elsewhere", "-", input=lines).startswith("TooLarge: A file may hold")

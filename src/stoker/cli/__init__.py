@@ -13,6 +13,8 @@ tether     a worker that another command starts, and that cannot outlive it
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -56,5 +58,6 @@ class _Commands(click.Group):
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """Durable background jobs for Python."""
+    atexit.register(gc.freeze)  # or Python's last search for garbage takes a tenth of a short command's time
     if ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())

@@ -6,10 +6,9 @@ import re
 import reprlib
 import time
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import islice
 from typing import Any
 
 import click
@@ -23,6 +22,7 @@ from stoker.cli.target import described, looks_like_address, open_app, store_opt
 from stoker.codec import UNREADABLE
 from stoker.options import JobOptions, checked
 from stoker.prepared import MAX_BYTES, MAX_JOBS
+from stoker.search import json_or_text
 
 _NAME = re.compile(r"[^\W\d][\w.:/-]*")
 _FILE_ENDINGS = (".jsonl", ".ndjson")
@@ -82,7 +82,7 @@ def command(
         return app.prepare(name, _from_json(app, name, line), **options)
 
     if file is not None:
-        prepared = _within_limits(list(islice(read_lines(file, prepare), MAX_JOBS + 1)))
+        prepared = _within_limits(read_lines(file, prepare))
     else:
         prepared = [app.prepare(name, _from_pairs(app, name, pairs), **options) if text is None else prepare(text)]
     jobs = app.enqueue_many(prepared)
@@ -157,15 +157,19 @@ def _from_pairs(app: App, name: str, pairs: Sequence[tuple[str, str]]) -> dict[s
 
 def _value_of(text: str, annotation: object) -> Any:
     """JSON if it reads as JSON, except that zip=10115 is text to a parameter that takes text."""
-    value = values.json_or_text(text)
+    value = json_or_text(text)
     takes_text = annotation in (str, Decimal) or (annotation in (str | None, Decimal | None) and value is not None)
     return text if takes_text and not isinstance(value, str) else value
 
 
-def _within_limits(jobs: list[Prepared[Any]]) -> list[Prepared[Any]]:
-    if len(jobs) > MAX_JOBS or sum(len(job.payload) for job in jobs) > MAX_BYTES:
-        raise TooLarge(f"A file may hold {MAX_JOBS:,} jobs or {MAX_BYTES >> 20} MiB. Split it. Nothing was stored.")
-    return jobs
+def _within_limits(jobs: Iterable[Prepared[Any]]) -> list[Prepared[Any]]:
+    kept, size = [], 0
+    for job in jobs:
+        kept.append(job)
+        size += len(job.payload)
+        if len(kept) > MAX_JOBS or size > MAX_BYTES:
+            raise TooLarge(f"A file may hold {MAX_JOBS:,} jobs or {MAX_BYTES >> 20} MiB. Split it. Nothing was stored.")
+    return kept
 
 
 def _wait_for(jobs: Sequence[Job[Any]], timeout: float | None) -> None:

@@ -12,6 +12,7 @@ from stoker.cli import values
 from stoker.cli.output import counted, json_option, print_json, remark, say
 from stoker.cli.target import described, looks_like_address, open_app, store_options
 from stoker.engine.formats import is_id
+from stoker.search import json_or_text
 
 _DONE = {"retry": "retried", "cancel": "cancelled", "delete": "deleted"}
 _ACTIONS = ("list", "show", *_DONE)
@@ -48,7 +49,7 @@ def command(words: Sequence[str], url: str | None, namespace: str | None, as_jso
         **{name: values.listed(options[name]) for name in ("queue", "status", "name")},
         **{name: options[name] for name in ("kind", "created_after", "created_before")},
         **{name: options[name] for name in ("finished_after", "finished_before")},
-        arguments=values.nested((name, values.json_or_text(text)) for name, text in options["arg"]) or None,
+        arguments=values.nested((name, json_or_text(text)) for name, text in options["arg"]) or None,
     )
     if paging and action != "list":
         raise click.UsageError(f"--{next(iter(paging))} goes with a list of jobs, not with {action}.")

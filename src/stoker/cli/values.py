@@ -8,9 +8,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
-import msgspec
 
-from stoker.codec import UNREADABLE
+from stoker.search import put_at
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+) ?"
 _DURATION = re.compile(_NUMBER + "(ms|s|m|h|d|)")
@@ -60,22 +59,10 @@ def pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def json_or_text(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except UNREADABLE:
-        return text
-
-
 def nested(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Arguments from pairs whose names may be paths, as order.id is."""
     arguments: dict[str, Any] = {}
     for path, value in pairs:
-        *outer, name = path.split(".")
-        holder = arguments
-        for step in outer:
-            holder = holder.setdefault(step, {}) if isinstance(holder, dict) else holder
-        if not isinstance(holder, dict) or name in holder:
+        if not put_at(arguments, path.split("."), value):
             raise click.UsageError(f"The argument {path!r} is given twice.")
-        holder[name] = value
     return arguments

@@ -9,12 +9,12 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
 from starlette.requests import Request
 
 from stoker import checks
-from stoker.codec import MAX_DEPTH, UNREADABLE
+from stoker.codec import MAX_DEPTH
 from stoker.errors import ConfigError, InvalidArguments
+from stoker.search import json_or_text, put_at
 
 _MOST_PER_PAGE = 1000
 _MOST_VALUES = 500
@@ -45,7 +45,7 @@ class Parameters:
         keywords: dict[str, Any] = {}
         for name, text in pairs:
             if (path := _WITHIN.fullmatch(name)) and (entry := self._table.get(path[1])) and entry.read is _object:
-                _put(name, keywords, [entry.keyword, *path[2][1:-1].split("][")], _json_or_text(text))
+                _put(name, keywords, [entry.keyword, *path[2][1:-1].split("][")], json_or_text(text))
                 continue
             entry = self._table[checks.one_of("a parameter here", name, self._table)]
             value = entry.read(name, text)
@@ -56,18 +56,9 @@ class Parameters:
         return keywords
 
 
-def _put(name: str, holder: Any, path: list[str], value: Any) -> None:
-    for step in path[:-1]:
-        holder = holder.setdefault(step, {}) if isinstance(holder, dict) else holder
-    if not isinstance(holder, dict) or path[-1] in holder:
+def _put(name: str, keywords: dict[str, Any], path: list[str], value: Any) -> None:
+    if not put_at(keywords, path, value):
         raise InvalidArguments(f"{name!r:.200} is given twice, or beside another that says the same.")
-    holder[path[-1]] = value
-
-
-def _json_or_text(text: str) -> Any:
-    with suppress(*UNREADABLE):
-        return msgspec.json.decode(text)
-    return text
 
 
 def instant(name: str, text: object) -> datetime:
@@ -135,7 +126,7 @@ def flag(keyword: str, description: str) -> Parameter:
 
 
 def _object(name: str, text: str) -> dict[str, Any]:
-    if not isinstance(value := _json_or_text(text), dict) or not value:
+    if not isinstance(value := json_or_text(text), dict) or not value:
         raise InvalidArguments(f'{name} should be a JSON object such as {{"order_id": 7}}, got {checks.shown(text)}.')
     return value
 
