@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from stoker import Backoff, ConfigError, Fatal, JobFailed, PartlyStored, Retry, Unsupported, current_job
 from stoker.cli import main
+from stoker.stores.rows import FAILED
 from tests.pubsub.tools import PROJECT_URL, failed, subscription, topic
 from tests.support.places import wait_for
 
@@ -139,6 +141,48 @@ def test_dead_letters_are_listed_retried_and_deleted(app):
         wait_for(lambda: len(ran) == 4)
     assert sorted(ran) == [(0, 1), (1, 1), (3, 1), (4, 1)]
     assert app.jobs.query(status="failed") == []
+
+
+def test_a_job_that_failed_twice_can_be_retried_in_whatever_order_its_letters_come(app, monkeypatch):
+    store, pull, pulls = app.store, app.store._dead._pull, []
+
+    def pull_each_way_in_turn(name):
+        if deliveries := sorted(pull(name), key=lambda delivery: delivery.message.attributes["stoker"]):
+            pulls.append(name)
+            assert len(pulls) < 20, "the retry never ends"
+        return deliveries[:: (-1) ** len(pulls)]
+
+    (row,) = app.producer.rows([app.prepare("task")], store.clock.now())
+    store._carrier.publish([replace(row, status=FAILED, finished_at=row.run_at + later) for later in (1, 2)])
+    monkeypatch.setattr(store._dead, "_pull", pull_each_way_in_turn)
+    assert app.jobs.get(row.id).retry()
+    assert app.jobs.query(status="failed") == []
+
+
+def test_a_job_of_a_newer_format_waits_unchanged_and_holds_up_no_other(app, google, caplog, monkeypatch):
+    monkeypatch.setattr("stoker.stores.pubsub.inbox._MOST_DEFERRALS", 1)
+    monkeypatch.setattr("stoker.stores.pubsub.inbox._NEWER_PUT_OFF", 2)
+    monkeypatch.setattr("stoker.stores.pubsub.inbox._KEPT_UNTIL_DUE", 1)
+    name, ran, published = f"stoker.{app.namespace}.default", [], []
+    task = app.task(lambda: ran.append(1), name="task")
+    task.enqueue()
+    google.publish(name, b"\xff future", stoker="2:unknown")
+    publish = app.store._carrier.publish
+    monkeypatch.setattr(app.store._carrier, "publish", lambda rows: (publish(rows), published.extend(rows)))
+    with app.worker():
+        wait_for(lambda: ran and published)  # so its count of deliveries does not grow without end
+    (kept,) = wait_for(lambda: google.pull(name))
+    assert (kept.data, dict(kept.attributes)) == (b"\xff future", {"stoker": "2:unknown"})
+    assert caplog.text.count("holds jobs of format 2") == 1
+    assert app.jobs.query(status="failed") == []
+
+
+def test_dead_letters_of_a_newer_format_are_refused_and_kept(app, google):
+    app.store.open()
+    google.publish(f"stoker-dead.{app.namespace}", b"future", stoker="2:unknown")
+    with pytest.raises(ConfigError, match=r"format 2.*Upgrade Stoker"):
+        app.queue("default").retry_failed()
+    assert [message.data for message in google.pull(f"stoker-dead.{app.namespace}")] == [b"future"]
 
 
 def test_a_subscriber_takes_what_others_publish_and_its_retries_stay_ours(make_app, google, namespace):

@@ -23,6 +23,7 @@ _SOURCE = "CloudPubSubDeadLetterSourceSubscription"
 class Letters(Struct):
     rows: dict[str, Row] = {}
     receipts: dict[str, list[Receipt]] = {}  # by job id, also of those that were not wanted
+    format: int = wire.FORMAT  # the newest that was met
 
 
 class DeadLetters:
@@ -41,7 +42,11 @@ class DeadLetters:
                 for delivery in deliveries:
                     row = self._failed(delivery.message)
                     letters.receipts.setdefault(row.id, []).append((subscription, delivery.ack_id))
-                    if is_wanted(row):
+                    letters.format = max(letters.format, version := wire.format_of(row))
+                    # A job that ran twice has failed twice. Every look must pick the same one, in whatever order
+                    # they come, or a change that was decided from one look would be refused by the next for ever.
+                    is_latest = row.token >= letters.rows.get(row.id, row).token
+                    if version == wire.FORMAT and is_latest and is_wanted(row):
                         letters.rows[row.id] = row
                         size += len(row.payload) + len(row.notes)
                 self._carrier.defer([(subscription, delivery.ack_id) for delivery in deliveries], _LEASE)

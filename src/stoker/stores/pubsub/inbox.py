@@ -2,11 +2,13 @@
 
 A second delivery of a message is taken to mean that a worker was lost with it. So we never give one back as it is:
 we publish it again, and then acknowledge it. The exception is a delayed job, which Pub/Sub has to be asked to
-deliver later. It is published again once it is due, so that its count starts afresh.
+deliver later. It is published again once it is due, so that its count starts afresh. A message of a newer format
+is put off in the same way, and is never due.
 """
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 import time
@@ -31,6 +33,7 @@ _WORTH_PULLING_AHEAD = 50
 _PATIENCE = 0.1  # for a pull that has just been sent
 _KEPT_UNCLAIMED = 2.0
 _KEPT_UNTIL_DUE = 3 * SECOND
+_NEWER_PUT_OFF = 6 * SECOND
 _MOST_BYTES_KEPT = 32 << 20
 _LONG_PULL, _EMULATED_PULL = 20.0, 2.0
 _QUIET_AFTER = 5.0
@@ -63,6 +66,7 @@ class Inbox:
         self._done: list[Receipt] = []
         self._unsure: set[Pair] = set()  # the subscriptions that have yet to come back empty
         self._seen: set[Pair] = set()
+        self._refused: set[str] = set()  # the queues that we have warned of
         self._sizes: dict[str, int] = {}  # of the last payload of each queue
 
     # Claiming.
@@ -133,7 +137,10 @@ class Inbox:
         for delivery in deliveries:
             row = wire.unpacked(delivery.message, queue)
             hold = Hold(row, ((subscription, delivery.ack_id),), since, 0, delivery.delivery_attempt <= 1)
-            if row.status != DELAYED or row.run_at <= now:
+            if (version := wire.format_of(row)) > wire.FORMAT:
+                self._refuse(queue, version)
+                row.run_at = now + _NEWER_PUT_OFF
+            elif row.status != DELAYED or row.run_at <= now:
                 self._line_up(hold, unclaimed)
                 self._unsure.add(pair)
                 continue
@@ -151,6 +158,14 @@ class Inbox:
                 seconds = min(max((row.run_at - now) // SECOND - 1, 1), LONGEST_LEASE)
                 self._deferrals.setdefault(seconds, []).extend(hold.receipts)
         self._sizes[queue] = len(row.payload)
+
+    def _refuse(self, queue: str, version: int) -> None:
+        if queue not in self._refused:
+            self._refused.add(queue)
+            logging.getLogger("stoker").warning(
+                f"The queue {queue!r} holds jobs of format {version}, and this version of Stoker reads up to format "
+                f"{wire.FORMAT}. They wait for a worker that can read them. Upgrade Stoker."
+            )
 
     def _line_up(self, hold: Hold, unclaimed: deque[Hold]) -> None:
         was_delayed, hold.row.status = hold.row.status == DELAYED, WAITING

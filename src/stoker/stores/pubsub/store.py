@@ -168,12 +168,12 @@ class PubSubStore(Store):
             self.settings.need_jobs("Looking at jobs", _ONLY_FAILED)
 
         def is_wanted(row: Row) -> bool:
-            if after is None or not where.matches(row):
-                return where.matches(row)
-            return order.position(row) < after if order.descending else order.position(row) > after
+            place = order.position(row)
+            return where.matches(row) and (after is None or (place < after if order.descending else place > after))
 
         with self._dead.matching(is_wanted) as letters:
             rows = sorted(letters.rows.values(), key=order.position, reverse=order.descending)
+        self.check_format(letters.format, wire.FORMAT)
         yield rows
 
     def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:

@@ -1,7 +1,8 @@
 """A row as a Pub/Sub message.
 
-The data is a job's arguments or a message's own JSON, and the attribute "stoker" holds the rest of the row as JSON.
-A header too long for an attribute goes before the data, and the attribute gives its length.
+The data is a job's arguments or a message's own JSON. The attribute "stoker" holds the format's version, a colon, and
+the rest of the row as JSON. A header too long for an attribute goes before the data, and the attribute gives its
+length. Any later format must also keep to the data and this one attribute, since that is all that we pass on.
 What has no such attribute was published by someone else, and is a message for the queue's subscriber.
 """
 
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 import codecs
 import hashlib
+import re
 from typing import Annotated, Any
 
 import msgspec
@@ -18,11 +20,15 @@ from stoker.stores.rows import DELAYED, MAIN_LANE, MESSAGE_LANE, WAITING, Row
 
 Message = tuple[str, bytes]  # the attribute, and the data
 
+FORMAT = 1
 ATTRIBUTE = "stoker"
 MOST_BYTES = 9_990_000  # of a request's messages
 MOST_PAYLOAD = 5_000_000  # leaves room for the errors of its runs
 _LONGEST_ATTRIBUTE = 1024
 _WRAPPER = b'{"data":'
+_PREFIX = f"{FORMAT}:"
+_VERSION = re.compile(r"[1-9][0-9]{0,3}:")
+_NEWER_LANE = "(newer)"  # of a row that only wraps a message of a newer format, with the attribute as its name
 
 _Time = Annotated[int, Meta(ge=0, le=253_402_300_799_999_999)]
 
@@ -49,6 +55,8 @@ _UNREADABLE = (ValueError, RecursionError, msgspec.MsgspecError)
 
 def packed(row: Row) -> Message:
     data = row.payload
+    if row.lane == _NEWER_LANE:
+        return row.name, data
     is_message = row.lane == MESSAGE_LANE
     if is_message and row.name:
         data = data[len(_WRAPPER) : -1]
@@ -58,7 +66,13 @@ def packed(row: Row) -> Message:
             row.finished_at, row.options, row.notes,
         )
     )  # fmt: skip
-    return (header.decode(), data) if len(header) <= _LONGEST_ATTRIBUTE else (str(len(header)), header + data)
+    if len(_PREFIX) + len(header) <= _LONGEST_ATTRIBUTE:
+        return _PREFIX + header.decode(), data
+    return f"{_PREFIX}{len(header)}", header + data
+
+
+def format_of(row: Row) -> int:
+    return int(row.name.partition(":")[0]) if row.lane == _NEWER_LANE else FORMAT
 
 
 def size_of(message: Message) -> int:
@@ -70,6 +84,11 @@ def unpacked(message: Any, queue: str) -> Row:
     attribute, data = message.attributes.get(ATTRIBUTE), message.data
     if attribute is None:
         return _foreign(message, queue, is_sound=True)
+    if not attribute.startswith(_PREFIX):
+        if _VERSION.match(attribute):
+            return Row(_id_of(message), queue, attribute, data, lane=_NEWER_LANE)
+        return _foreign(message, queue, is_sound=False)
+    attribute = attribute[len(_PREFIX) :]
     try:
         if attribute.isdigit():
             attribute, data = data[: int(attribute)], data[int(attribute) :]
@@ -86,11 +105,14 @@ def unpacked(message: Any, queue: str) -> Row:
     return row
 
 
-def _foreign(message: Any, queue: str, *, is_sound: bool) -> Row:
-    # Every delivery of it gets the same id.
-    published = message.publish_time.ToMicroseconds()
+def _id_of(message: Any) -> str:
+    """The same for every delivery."""
     digest = hashlib.blake2b(message.message_id.encode(), digest_size=6).hexdigest()
-    row = Row(f"{published:014x}{digest}", queue, "", message.data, run_at=published)
+    return f"{message.publish_time.ToMicroseconds():014x}{digest}"
+
+
+def _foreign(message: Any, queue: str, *, is_sound: bool) -> Row:
+    row = Row(_id_of(message), queue, "", message.data, run_at=message.publish_time.ToMicroseconds())
     if message.attributes:
         row.options = _encode({"metadata": dict(message.attributes)})
     _as_message(row, is_sound=is_sound)
