@@ -65,6 +65,18 @@ class Reading:
     value: float | None = field(compare=False)
 
 
+@dataclass(eq=False, frozen=True)
+class Gauge(Line):
+    """Its inherited == passes over the field that it adds."""
+
+    reading: float | None = None
+
+
+@dataclass
+class Tree:
+    branches: list["Tree"]
+
+
 class Point(NamedTuple):
     x: int
     day: date
@@ -160,7 +172,10 @@ REFUSED = [
     (Line, GiftLine(Decimal(1), note="lost")),
     (list[Entity], [Customer(1, "lost")]),
     (Reading, Reading(NAN)),
+    (Gauge, Gauge(Decimal(1), reading=NAN)),
     (Box, Box(Level.HIGH)),
+    (list[Box], [Box(1), Box({"a": [Level.HIGH]})]),
+    (list[Box[time]], [Box(time(1)), Box(time(1, tzinfo=NEW_YORK))]),
     (Address, {"since": date.min, "lost": 1}),
 ]
 
@@ -284,6 +299,15 @@ def test_nesting_is_limited(local):
     circle.insert(0, object())
     with pytest.raises(InvalidArguments):
         echo.enqueue(circle)
+
+
+def test_nesting_is_limited_under_an_annotation_too():
+    tree, annotation, lists = Tree([]), int, 0
+    for _ in range(101):
+        tree, annotation, lists = Tree([tree]), list[annotation], [lists]
+    for kind, value in ((Tree, tree), (annotation, lists)):
+        with pytest.raises(TooLarge, match="100 levels"):
+            typed_task(App("memory://"), kind).enqueue(value)
 
 
 def test_a_large_argument_is_refused_and_a_large_result_fails_once(app):

@@ -6,10 +6,12 @@ from decimal import Decimal
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
+import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stoker import App, InvalidArguments
+from stoker.codec.nesting import is_deeper
 
 from .tools import typed_task
 
@@ -84,3 +86,21 @@ def test_any_other_value_arrives_equal_or_is_refused(kind, value):
         assert repr(arrived) == repr(value)
     elif annotation in SCALARS:
         assert type(arrived) is annotation
+
+
+def depth_of(value):
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(depth_of, value.values() if isinstance(value, dict) else value), default=0)
+
+
+TEXT = st.text('[]{}"\\a', max_size=3)
+
+
+@seeded
+@given(st.recursive(TEXT, lambda parts: st.lists(parts) | st.dictionaries(TEXT, parts), max_leaves=8))
+def test_depth_is_read_exactly_whatever_the_text_holds(value):
+    value = [[[[value]], []]]
+    raw, depth = msgspec.json.encode(value), depth_of(value)
+    assert is_deeper(raw, depth - 1)
+    assert not is_deeper(raw, depth)

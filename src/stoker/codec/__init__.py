@@ -2,10 +2,18 @@
 
 Whatever is encoded is decoded again at once and compared. So a value either arrives equal, or is
 refused where it is given.
+
+arguments     a task's arguments, by its signature
+values        one value under one annotation
+annotations   which annotations can be carried
+changes       finding the part of a value that would not arrive as it was sent
+nesting       the limit on depth
+models        pydantic
 """
 
-from stoker.codec.arguments import Signature, encode_plain_arguments, plain_json_values
-from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, check_size
+from stoker.codec.arguments import Signature, encode_plain_arguments, plain_json_values, result_codec
+from stoker.codec.nesting import MAX_DEPTH
+from stoker.codec.values import UNREADABLE, ValueCodec, as_json_value, check_size
 
 __all__ = [
     "MAX_DEPTH",
@@ -16,4 +24,5 @@ __all__ = [
     "check_size",
     "encode_plain_arguments",
     "plain_json_values",
+    "result_codec",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +15,7 @@ import msgspec
 from msgspec import inspect as types
 
 from stoker.codec import models
+from stoker.codec.changes import compares_every_field
 
 _NO_KEY_FORM = (
     types.BoolType,
@@ -30,10 +31,9 @@ _MODULE_PREFIX = re.compile(r"('[^']*')|(?:[A-Za-z_]\w*\.|<locals>\.)+")
 
 
 class Traits(NamedTuple):
-    """Why `==` may be too weak a proof that a value arrives unchanged."""
-
     is_untyped: bool  # a part of it is Any, where nothing rebuilds a value's class
-    has_loose_equality: bool
+    has_loose_equality: bool  # `==` is too weak a proof that a value arrives unchanged
+    depth: float  # no value that fits it is nested deeper
 
 
 def _is_path(kind: object) -> bool:
@@ -68,10 +68,23 @@ def _parts(info: object, seen: set[int]) -> Iterator[object]:
 
 def traits_of(annotation: Any) -> Traits:
     """Raises TypeError if the annotation cannot be carried at all."""
-    parts = list(_parts(types.type_info(annotation), set()))
+    info = types.type_info(annotation)
+    parts = list(_parts(info, set()))
     for part in parts:
         _check_carried(part)
-    return Traits(any(map(_is_untyped, parts)), any(map(_has_loose_equality, parts)))
+    return Traits(any(map(_is_untyped, parts)), any(map(_has_loose_equality, parts)), _depth(info, {}))
+
+
+def _depth(info: object, known: dict[int, float]) -> float:
+    if isinstance(info, tuple):
+        return max([_depth(item, known) for item in info], default=0)
+    if not isinstance(info, types.Type | types.Field):
+        return 0
+    if id(info) not in known:
+        known[id(info)] = math.inf  # which is what a type finds that holds itself
+        if not isinstance(info, types.AnyType | types.RawType | types.CustomType):
+            known[id(info)] = 1 + _depth(msgspec.structs.astuple(info), known)
+    return known[id(info)]
 
 
 def _check_carried(part: object) -> None:
@@ -96,13 +109,7 @@ def _has_loose_equality(part: object) -> bool:
     if not isinstance(part, types.DataclassType | types.StructType | types.CustomType):
         return False
     kind: Any = getattr(part.cls, "__origin__", part.cls)
-    if models.is_model(kind):
-        return not models.has_stock_equality(kind)
-    if dataclasses.is_dataclass(kind) and not all(field.compare for field in dataclasses.fields(kind)):
-        return True
-    # A generated __eq__ comes from no file.
-    code = getattr(kind.__eq__, "__code__", None)
-    return code is not None and code.co_filename != "<string>" and not _is_path(kind)
+    return not (compares_every_field(kind) or _is_path(kind) or kind.__eq__ is object.__eq__)
 
 
 def admits_class(annotation: Any, value: object) -> bool:

@@ -18,7 +18,8 @@ from msgspec.structs import asdict, astuple
 from stoker import checks
 from stoker.codec.annotations import decode_other, encode_other, foreign_constraints
 from stoker.codec.changes import is_plain
-from stoker.codec.values import MAX_DEPTH, UNREADABLE, ValueCodec, as_json_value, encode_json, is_deeper
+from stoker.codec.nesting import MAX_DEPTH, is_deeper
+from stoker.codec.values import UNREADABLE, ValueCodec, as_json_value, encode_json
 from stoker.errors import ConfigError, InvalidArguments
 
 _Parameter = inspect.Parameter
@@ -68,6 +69,12 @@ def _resolve(task: str, annotation: Any, scope: dict[str, Any], local_names: Map
         raise ConfigError(f"{task}: the annotation {annotation!r} cannot be resolved: {error}.") from None
 
 
+def result_codec(name: str, function: Callable[..., Any], local_names: Mapping[str, Any]) -> ValueCodec:
+    """Raises NameError as `Signature` does."""
+    result = _resolve(name, inspect.signature(function).return_annotation, _globals_of(function), local_names)
+    return ValueCodec(f"{name}: the result", None if result in (typing.NoReturn, typing.Never) else result)
+
+
 class Signature:
     """Raises NameError if an annotation names something that is not defined, perhaps not yet."""
 
@@ -76,8 +83,7 @@ class Signature:
         self._signature = inspect.signature(function)
         self.parameters = self._signature.parameters
         scope = _globals_of(function)
-        result = _resolve(task, self._signature.return_annotation, scope, local_names)
-        self.result = ValueCodec(f"{task}: the result", None if result in (typing.NoReturn, typing.Never) else result)
+        self.result = result_codec(task, function, local_names)
         self._other_keywords = ""  # the name of a ** parameter
         self._codecs: dict[str, ValueCodec] = {}
         for name, parameter in self.parameters.items():
@@ -105,6 +111,7 @@ class Signature:
         self._decode_complete = self._decoder(complete)
         doubted = [name for name, codec in self._codecs.items() if not codec.trusts_equality]
         self._doubted_values = attrgetter(*doubted) if doubted else None
+        self._may_be_deep = any(codec.may_be_deep for codec in self._codecs.values())
 
     def _decoder(self, struct: Any) -> Callable[[bytes], Any]:
         decode = msgspec.json.Decoder(struct, dec_hook=decode_other).decode
@@ -131,7 +138,7 @@ class Signature:
                 given = self._struct(*args, **kwargs)
                 raw = encode_json(given)
                 if (
-                    (len(raw) <= 2 * MAX_DEPTH or not is_deeper(raw, MAX_DEPTH))
+                    (len(raw) <= 2 * MAX_DEPTH or not self._may_be_deep or not is_deeper(raw, MAX_DEPTH + 1))
                     and self._decode(raw) == given
                     and (self._doubted_values is None or is_plain(self._doubted_values(given)))
                 ):

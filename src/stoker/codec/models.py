@@ -10,7 +10,7 @@ import msgspec
 
 def is_model(kind: object) -> bool:
     pydantic = sys.modules.get("pydantic")
-    return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
+    return pydantic is not None and isinstance(kind, type) and pydantic.BaseModel in kind.__mro__
 
 
 def has_stock_equality(kind: Any) -> bool:
@@ -18,7 +18,7 @@ def has_stock_equality(kind: Any) -> bool:
 
 
 def dump_model(model: Any) -> msgspec.Raw:
-    return msgspec.Raw(model.model_dump_json(round_trip=True, by_alias=False, warnings=False))
+    return msgspec.Raw(model.__pydantic_serializer__.to_json(model, round_trip=True, by_alias=False, warnings=False))
 
 
 def load_model(kind: Any, value: object) -> object:

@@ -10,29 +10,16 @@ import msgspec
 from stoker.checks import shown
 from stoker.codec.annotations import admits_class, decode_other, describe, encode_other, traits_of
 from stoker.codec.changes import fields_of, first_change, has_nan, is_plain
+from stoker.codec.nesting import MAX_DEPTH, is_deeper
 from stoker.errors import ConfigError, InvalidArguments, TooLarge
 
-MAX_DEPTH = 100
 UNREADABLE = (ValueError, RecursionError, msgspec.MsgspecError)
 
 encode_json = msgspec.json.Encoder(enc_hook=encode_other).encode
 
-_AS_SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _PLAIN = "plain JSON (None, bool, int, float, str, list, or dict with str keys)"
 _FOR_TYPES = "Use JSON's types, dates, Decimal, UUID, enums, dataclasses or pydantic models."
 _FOR_UNIONS = "Choose one type, make the union a field of one pydantic model, or use tagged msgspec.Structs."
-
-
-def is_deeper(raw: bytes, limit: int) -> bool:
-    if raw.count(b"[") + raw.count(b"{") <= limit:
-        return False
-    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
-    brackets = b"".join(unescaped.translate(_AS_SQUARE_BRACKETS, _NOT_STRUCTURE).split(b'"')[::2])
-    # Each pass takes away the innermost level.
-    while brackets and limit:
-        brackets, limit = brackets.replace(b"[]", b""), limit - 1
-    return bool(brackets)
 
 
 def check_size(what: str, raw: bytes, limit: int) -> None:
@@ -57,14 +44,16 @@ class ValueCodec:
     def __init__(self, what: str, annotation: Any) -> None:
         self._what, self.annotation = what, annotation
         try:
-            self._is_untyped, has_loose_equality = traits_of(annotation)
+            traits = traits_of(annotation)
             self._decode = msgspec.json.Decoder(annotation, dec_hook=decode_other).decode
         except (TypeError, ValueError) as error:
             advice = _FOR_UNIONS if str(error).startswith("Type unions") or "in a union" in str(error) else _FOR_TYPES
             raise ConfigError(
                 f"{what} is annotated {describe(annotation)}, which cannot be carried: {error}. {advice}"
             ) from None
-        self.trusts_equality = not (self._is_untyped or has_loose_equality)
+        self._is_untyped = traits.is_untyped
+        self.trusts_equality = not (traits.is_untyped or traits.has_loose_equality)
+        self.may_be_deep = traits.depth > MAX_DEPTH
         self.takes_none = False
         with suppress(InvalidArguments):
             self.takes_none = self.decode(b"null") is None
@@ -72,7 +61,7 @@ class ValueCodec:
     def encode(self, value: object) -> bytes:
         try:
             raw = encode_json(value)
-            if is_deeper(raw, MAX_DEPTH):
+            if self.may_be_deep and is_deeper(raw, MAX_DEPTH):
                 raise RecursionError
             arrived = self._decode(raw)
             if arrived == value and (self.trusts_equality or is_plain(value)):
