@@ -1,6 +1,6 @@
-"""What metrics cost: the drain with and without them, and a scrape of a full store.
+"""What metrics cost: the drain with and without them, and a scrape and a health report of a full store.
 
-    python -m benchmarks.metrics [--store sqlite] [--rounds 3] [--jobs 50000] [--scrape-of 1000000]
+    python -m benchmarks.metrics [--store sqlite] [--rounds 3] [--jobs 50000] [--scrape-of 1000000 --queues 200]
 
 Each round drains a backlog once in each mode, on an empty store. A ratio is the median of the rounds' ratios to "off".
 A drain is timed by the store, from the first start to the last end.
@@ -42,10 +42,11 @@ async def work(payload: dict[str, Any]) -> None:
 
 
 @contextmanager
-def filled(store: Any, jobs: int) -> Iterator[str]:
+def filled(store: Any, jobs: int, queues: int = 1) -> Iterator[str]:
+    tasks = [work, *[work.using(queue=app.queue(f"queue-{number}").name) for number in range(1, queues)]]
     with tempfile.TemporaryDirectory() as folder, store.fresh(Path(folder)) as url:
         app.reconfigure(url=url)
-        app.enqueue_many((work.prepare(PAYLOAD) for _ in range(jobs)), atomic=False)
+        app.enqueue_many((tasks[number % queues].prepare(PAYLOAD) for number in range(jobs)), atomic=False)
         try:
             yield url
         finally:
@@ -85,14 +86,19 @@ def _keep_scraping(worker: "subprocess.Popen[str]") -> None:
             worker.wait(1)
 
 
-def scrapes(store: Any, jobs: int) -> None:
-    with filled(store, jobs):
-        times = []
-        for _ in range(50):
-            began = time.perf_counter()
-            app.metrics.render()
-            times.append((time.perf_counter() - began) * 1000)
-    print(f"{jobs:,} jobs waiting: the first scrape {times[0]:.1f} ms, the median {statistics.median(times):.2f} ms")
+def scrapes(store: Any, jobs: int, queues: int) -> None:
+    with filled(store, jobs, queues):
+        print(f"{jobs:,} jobs waiting in {queues} queues, in ms")
+        import prometheus_client  # noqa: F401  # or the first scrape would count its import
+
+        calls = {"scrape": app.metrics.render, "health": app.health.report, "ready": lambda: app.health.report("ready")}
+        for name, call in calls.items():
+            times = []
+            for _ in range(20):
+                began = time.perf_counter()
+                call()
+                times.append((time.perf_counter() - began) * 1000)
+            print(f"{name:<8} the first {times[0]:>6.1f}, the median {statistics.median(times):>6.2f}")
 
 
 def main() -> None:
@@ -102,10 +108,11 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=50_000)
     parser.add_argument("--mode", choices=list(MODES)[1:], action="append", help="default: all")
     parser.add_argument("--scrape-of", type=int, metavar="JOBS", help="time scrapes instead of the drain")
+    parser.add_argument("--queues", type=int, default=1, help="that the jobs of --scrape-of lie in")
     given = parser.parse_args()
     with STORES[given.store](sys.executable) as store:
         if given.scrape_of:
-            return scrapes(store, given.scrape_of)
+            return scrapes(store, given.scrape_of, given.queues)
         modes = ["off", *(given.mode or list(MODES)[1:])]
         # Every other round runs backwards, so that a drifting machine favours no mode.
         rounds = [

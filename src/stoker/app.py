@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import inspect
 import logging
-import os
-import re
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
@@ -15,33 +13,32 @@ from msgspec.structs import replace
 from stoker import checks
 from stoker.cache import Cache
 from stoker.checks import Duration
-from stoker.codec import check_size, encode_plain_arguments, plain_json_values
-from stoker.engine import uniques
-from stoker.engine.formats import Notes
 from stoker.engine.records import PAUSED, WorkerInfo, live_workers
 from stoker.engine.retention import keep_for
 from stoker.errors import ConfigError
 from stoker.events import Event, Events, Listener
+from stoker.foreign import prepare_foreign
 from stoker.job import Job
 from stoker.jobs import Jobs
+from stoker.loading import origin_of
 from stoker.logs import Logger
 from stoker.observe.health import Health
 from stoker.observe.history import History
 from stoker.observe.metrics import Metrics
 from stoker.options import AppOptions, JobOptions, Keep, Policy, QueueOptions, TaskOptions, cascade, checked, supported
 from stoker.plugins import HOOKS
-from stoker.prepared import MAX_BYTES, Envelope, Prepared
+from stoker.prepared import MAX_BYTES, Prepared
 from stoker.producer import Producer
 from stoker.queue import Queue
 from stoker.schedules.cron import Cron, zone_name
 from stoker.schedules.manager import CronDecorator, Schedules
 from stoker.schedules.specs import CronOptions
-from stoker.stores import resolve_state, resolve_url, store_for
+from stoker.settings import settings_from, settings_with
+from stoker.stores import store_for
 from stoker.stores.contract import Settings, Store
-from stoker.stores.rows import FINISHED, MAIN_LANE, Filter, Move, Row
+from stoker.stores.rows import FINISHED, Filter, Move, Row
 from stoker.stores.urls import hide_password
 from stoker.task import Task, TaskDecorator, default_name
-from stoker.templates import unique_key
 from stoker.twins import twin
 
 if TYPE_CHECKING:
@@ -52,12 +49,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 MaybeMove = TypeVar("MaybeMove", bound=Move | None)
 Lifespan = TypeVar("Lifespan", bound=Callable[[], Any])
-
-_NAMESPACE = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")
-_OWN_ARGUMENTS = (
-    "url", "namespace", "store_timeout", "pool_size", "driver_options", "max_payload", "logger", "timezone", "cache",
-    "statsd", "state",
-)  # fmt: skip
 
 
 class App:
@@ -79,26 +70,13 @@ class App:
         state: str | None = None,
         **options: Unpack[AppOptions],
     ) -> None:
-        if url is not None and not isinstance(url, str):
-            raise ConfigError(f"App: url should be a str such as 'sqlite:///jobs.db', got {type(url).__name__}.")
-        _check_namespace(namespace)
-        if not isinstance(driver_options, Mapping | None):
-            raise ConfigError(f"App: driver_options should be a dict, got {type(driver_options).__name__}.")
+        self.settings = settings_from(url, namespace, store_timeout, pool_size, driver_options, state)
         if logger is not None and not all(hasattr(logger, level) for level in ("debug", "info", "warning", "error")):
             raise ConfigError(f"App: logger should have debug, info, warning and error, got {checks.shown(logger)}.")
-        url = resolve_url(os.environ.get("STOKER_URL") or "sqlite:///stoker.db" if url is None else url)
-        self.settings = Settings(
-            url,
-            namespace,
-            checks.seconds("App: store_timeout", store_timeout, allow_zero=False),
-            checks.whole("App: pool_size", pool_size, most=1000),
-            dict(driver_options or {}),
-            state=resolve_state(url, state),
-        )
         self.max_payload = checks.whole("App: max_payload", max_payload, most=MAX_BYTES)
         self.logger: Logger = logging.getLogger("stoker") if logger is None else logger
         self.timezone = zone_name("App: timezone", timezone)
-        self.options = checked("App", options, AppOptions, also=_OWN_ARGUMENTS)
+        self.options = checked("App", options, AppOptions, also=("url", *(App.__init__.__kwdefaults__ or ())))
         supported(self.settings, "App", self.options)
 
         self.tasks: dict[str, Task[Any, Any, Any]] = {}
@@ -142,13 +120,7 @@ class App:
 
     def reconfigure(self, **settings: Any) -> None:
         """Change the store's settings, and connect afresh on next use."""
-        for name in settings:
-            checks.one_of("a setting that can be changed", name, Settings.__struct_fields__)
-        if "url" in settings:
-            settings["url"] = resolve_url(settings["url"])
-        if "namespace" in settings:
-            _check_namespace(settings["namespace"])
-        wanted = replace(self.settings, **settings)
+        wanted = settings_with(self.settings, settings)
         self._check_declarations(wanted)
         self.close()
         self.settings = wanted
@@ -222,7 +194,7 @@ class App:
             raise ConfigError(f"A task should be a function, got {checks.shown(function)}. Options go by keyword.")
         name = checks.name("A task's name", options["name"] if "name" in options else default_name(function))
         task = Task[Any, Any, Any](self, function, checked(name, options, TaskOptions) | {"name": name})
-        if name in self.tasks and _origin(self.tasks[name].function) != _origin(function):
+        if name in self.tasks and origin_of(self.tasks[name].function) != origin_of(function):
             raise ConfigError(f"There is already a task named {name!r}. Give one of them another name=.")
         policy = self._cascade(task.options)
         task.check_policy(policy)
@@ -296,15 +268,7 @@ class App:
         arguments = {} if arguments is None else arguments
         if task := self.tasks.get(name):
             return (task.using(**options) if options else task).prepare_by_name(arguments)
-        supported(self.settings, name, given := checked(name, options, JobOptions))
-        envelope = Envelope.of(self, name, given)
-        payload = encode_plain_arguments(name, arguments)
-        check_size(f"{name}: the arguments", payload, self.max_payload)
-        envelope.is_foreign, envelope.lane = True, MAIN_LANE
-        notes = Notes(has_parents=bool(envelope.after))
-        if rule := envelope.policy.unique:
-            notes.unique = uniques.record_for(name, unique_key(rule, plain_json_values(payload), {}))
-        return Prepared(envelope, payload, notes.encode())
+        return prepare_foreign(self, name, arguments, options)
 
     def enqueue(self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[JobOptions]) -> Job[Any]:
         """Enqueue a job by its task's name. The task may live in another service."""
@@ -368,15 +332,3 @@ class App:
         from stoker.web import mounted
 
         return mounted(self, **options)
-
-
-def _check_namespace(namespace: object) -> None:
-    if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace):
-        raise ConfigError(
-            f"App: namespace should be up to 40 lower-case letters, digits and _.-, got {checks.shown(namespace)}."
-        )
-
-
-def _origin(function: Callable[..., Any]) -> object:
-    # Running a definition again, as a notebook or a reload does, replaces the task.
-    return function.__module__, getattr(function, "__qualname__", function)

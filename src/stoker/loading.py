@@ -1,10 +1,11 @@
-"""Finding an app by its address, "module:attribute", and the address of an app."""
+"""Where things are defined: the app at an address such as "module:attribute", an app's address, a function's origin."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,12 @@ def module_name(name: str) -> str:
         return module.__spec__.name
     file = getattr(module, "__file__", None)
     return _as_module(Path(file))[1] if file else name
+
+
+def origin_of(function: Callable[..., object]) -> object:
+    """Equal for a definition that is run again, as by a notebook or a reload. Only its name can tell that."""
+    name = getattr(function, "__qualname__", "<lambda>")
+    return function if name.endswith("<lambda>") else (function.__module__, name)
 
 
 def load_app(address: str) -> App:

@@ -201,6 +201,13 @@ def _optional(check: Callable[[str, Any], object]) -> Callable[[str, Any], objec
     return lambda what, value: None if value is None else check(what, value)
 
 
+def _attempts(what: str, value: object) -> object:
+    if not callable(value):
+        return checks.whole(what, value)
+    checks.takes(what, value, "job")
+    return value
+
+
 def _backoff(what: str, value: Any) -> object:
     if not callable(value):
         raise ConfigError(
@@ -240,7 +247,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "priority": partial(checks.whole, least=-(2**31)),
     "delay": _optional(checks.seconds),
     "run_at": _optional(checks.instant),
-    "attempts": lambda what, value: value if callable(value) else checks.whole(what, value),
+    "attempts": _attempts,
     "backoff": _backoff,
     "fatal": _exception_types,
     "timeout": _optional(partial(checks.seconds, allow_zero=False)),

@@ -39,6 +39,12 @@ def test_two_tasks_cannot_share_a_name(local):
     assert echo_task(local, attempts=7).enqueue(1).attempts == 7  # the same definition, run again
 
 
+def test_a_lambda_does_not_replace_another(local):
+    local.task(lambda: 1, name="number")
+    with pytest.raises(ConfigError, match="already a task named 'number'"):
+        local.task(lambda: 2, name="number")
+
+
 def test_other_callables_can_be_tasks(local):
     class Scale:
         def times(self, factor: int, at: "timedelta") -> "timedelta":
@@ -130,6 +136,7 @@ def test_a_misspelt_option_names_the_nearest(local, declare):
     [
         {"attempts": 0},
         {"attempts": True},
+        {"attempts": lambda: 3},
         {"priority": 2**31},
         {"priority": 1.5},
         {"delay": -1},

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Awaitable, Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stoker import checks
+from stoker.asgi import AsgiApp, Message, Receive, Send, below_root
 from stoker.errors import ConfigError
 from stoker.observe.endpoints import PATHS, Endpoints, refusal
 from stoker.observe.metrics import Metrics
@@ -14,21 +15,10 @@ from stoker.observe.metrics import Metrics
 if TYPE_CHECKING:
     from stoker.app import App
 
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]
-
 ROUTE = "stoker.route"  # in a scope: the template of its route
 TIMED = "stoker.timed"  # in a scope that the middleware times already
 UNMATCHED = "(unmatched)"
 _DEEPEST_PREFIX = 16
-
-
-def _own_path(scope: Message) -> str:
-    path: str = scope["path"]
-    root = scope.get("root_path", "")
-    return (path.removeprefix(root) if path.startswith(f"{root}/") else path).removesuffix("/")
 
 
 class HealthApp:
@@ -40,7 +30,7 @@ class HealthApp:
         self.app, self._endpoints = app, Endpoints(stoker)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        path = _own_path(scope) if scope["type"] == "http" else ""
+        path = below_root(scope).removesuffix("/") if scope["type"] == "http" else ""
         if path not in PATHS and self.app is not None:
             await self.app(scope, receive, send)
         elif scope["type"] == "http":
@@ -99,9 +89,8 @@ def route_of(scope: Message) -> str:
     path, start = scope["path"], 0
     for _ in range(_DEEPEST_PREFIX):
         if pattern.match(path[start:]):
-            return (
-                f"{_prefix(path[:start], scope.get('path_params', {}), pattern.groupindex) if start else ''}{template}"
-            )
+            prefix = _prefix(path[:start], scope.get("path_params", {}), pattern.groupindex) if start else ""
+            return f"{prefix}{template}"
         if (start := path.find("/", start + 1)) < 0:
             start = len(path)
     return f"/*{template}"

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from stoker.engine.formats import stamp_of
 from stoker.engine.records import PAUSED, live_workers
+from stoker.forks import start_in_each_process
 from stoker.observe.catalogue import OTHER
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FAILED, WAITING, Filter, Order, Row
@@ -38,7 +39,7 @@ class QueueState(Struct):
 
 
 def earliest_waiting(store: Store, queue: str, count: int) -> list[Row]:
-    """About this many waiting rows, those that were enqueued first. Every store has an index for that order."""
+    """About this many waiting rows, those that were enqueued first. The order of claims would hide any that starve."""
     return next(filter(None, store.find(Filter([queue], [WAITING]), Order("id"), first=count)), [])
 
 
@@ -51,7 +52,7 @@ class Backlog:
     def __init__(self, app: App) -> None:
         self._app = app
         self._undeclared: set[str] = set()
-        self.start_afresh()
+        start_in_each_process(self)
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()

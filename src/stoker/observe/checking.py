@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stoker.errors import Unsupported
+from stoker.forks import start_in_each_process
 from stoker.loops import new_loop
 from stoker.masking import masked, scrubbed
 from stoker.threads import on_thread
@@ -58,7 +59,7 @@ class Check:
         self, function: Callable[[], object], timeout: float, probes: Collection[str], *, is_ours: bool = False
     ) -> None:
         self.function, self.timeout, self.probes, self.is_ours = function, timeout, probes, is_ours
-        self.start_afresh()
+        start_in_each_process(self)
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 from stoker import checks
 from stoker.checks import Duration
 from stoker.errors import ConfigError
+from stoker.forks import start_in_each_process
+from stoker.loading import origin_of
 from stoker.observe.checking import Attempt, Check, Loop, Result, unhealthy
 
 if TYPE_CHECKING:
@@ -32,7 +34,6 @@ class HealthReport(TypedDict):
 class Health:
     def __init__(self, app: App) -> None:
         self._app = app
-        self.workers: list[Vitals] = []  # those that are running in this process
         self.declared: dict[str, Check] = {}
         self._max_depth: int | None = None
         self._max_age: float | None = None
@@ -42,11 +43,10 @@ class Health:
             "cache": Check(self._ping_cache, _TIMEOUT, [], is_ours=True),
             "queues": Check(self._look_at_queues, _TIMEOUT, [], is_ours=True),
         }
+        start_in_each_process(self)
 
     def start_afresh(self) -> None:
-        self.workers = []
-        for check in (*self._built_in.values(), *self.declared.values()):
-            check.start_afresh()
+        self.workers: list[Vitals] = []  # those that are running in this process
 
     def configure(
         self, *, max_depth: int | None = None, max_age: Duration | None = None, timeout: Duration | None = None
@@ -82,7 +82,7 @@ class Health:
             title = name or checks.name("A check's name", getattr(function, "__name__", None))
             # Running a definition again, as a notebook does, replaces the check.
             known = self.declared.get(title)
-            if title in _BUILT_IN or (known and _origin(known.function) != _origin(function)):
+            if title in _BUILT_IN or (known and origin_of(known.function) != origin_of(function)):
                 raise ConfigError(f"There is already a check named {title!r}.")
             self.declared[title] = Check(function, seconds, probes)
             return function
@@ -145,8 +145,3 @@ class Health:
 
 def _verdict(faults: list[str]) -> Result:
     return unhealthy(" ".join(filter(None, faults))) if any(faults) else {"status": "healthy"}
-
-
-def _origin(function: Callable[[], object]) -> object:
-    name = getattr(function, "__qualname__", "<lambda>")
-    return function if name.endswith("<lambda>") else (function.__module__, name)

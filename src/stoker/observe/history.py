@@ -8,7 +8,6 @@ Whoever stores an outcome counts it in memory, and adds its counts to these reco
 from __future__ import annotations
 
 import atexit
-import os
 import threading
 import time
 from collections import Counter
@@ -23,6 +22,7 @@ from msgspec import field
 from stoker.engine.draft import Draft, Record, decode_record, transact
 from stoker.errors import StokerError
 from stoker.events import event_of
+from stoker.forks import start_in_each_process
 from stoker.observe.catalogue import OTHER
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import COMPLETED, Move
@@ -105,7 +105,7 @@ class History:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self.start_afresh()
+        start_in_each_process(self)
         _histories.add(self)
 
     def start_afresh(self) -> None:
@@ -171,12 +171,3 @@ _histories: WeakSet[History] = WeakSet()
 def _finish_all() -> None:
     for history in list(_histories):
         history.finish()
-
-
-def _after_fork() -> None:
-    for history in list(_histories):
-        history.start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
 import threading
 import time
 import weakref
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from stoker.errors import ConfigError, InvalidArguments, StokerError, Unsupported
+from stoker.forks import start_in_each_process
 from stoker.observe import catalogue, naming
 from stoker.observe.backlog import Backlog
 from stoker.observe.registry import MOST_NAMES, Change, Kind, Labels, Metric, Registry, Series
@@ -41,7 +41,7 @@ class Metrics:
         self.backlog = Backlog(app)
         self._declared: dict[tuple[object, Kind], Metric] = {}
         self._sender: Sender | None = None
-        self._start_afresh()
+        start_in_each_process(self)
         if statsd is not None:
             from stoker.observe.statsd import Sender, parse_address
 
@@ -50,7 +50,7 @@ class Metrics:
             self.registry.on_change = self._sender.start
         _everyones.add(self)
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         self._cache_lock = threading.RLock()
         self._cache_seen = 0, 0
 
@@ -233,16 +233,3 @@ _everyones: weakref.WeakSet[Metrics] = weakref.WeakSet()
 def _close_all() -> None:
     for metrics in list(_everyones):
         metrics.close()
-
-
-def _after_fork() -> None:
-    # What the parent has counted is the parent's to report.
-    for metrics in _everyones:
-        metrics._start_afresh()
-        for part in (metrics.registry, metrics.backlog, metrics._sender, metrics._app.health):
-            if part is not None:
-                part.start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -33,10 +33,8 @@ class Outcomes:
 
     def _labels(self, queue: str, task: str) -> Labels:
         # A worker also ends jobs that it does not know, such as those that waited for one that failed.
-        return ("queue", queue if queue in self._queues else OTHER), (
-            "task",
-            task if task in self._app.tasks else OTHER,
-        )
+        queue, task = queue if queue in self._queues else OTHER, task if task in self._app.tasks else OTHER
+        return ("queue", queue), ("task", task)
 
     def count(self, stored: Sequence[Move]) -> None:
         completed: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)

@@ -11,6 +11,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stoker.forks import start_in_each_process
+
 Kind = Literal["counter", "gauge", "histogram"]
 Labels = tuple[tuple[str, str], ...]
 
@@ -76,7 +78,7 @@ class Registry:
         self.on_change: Callable[[], object] | None = None  # called for the first change since they were taken
         self.keeps_changes = self.keeps_samples = False
         self._warn = warn
-        self.start_afresh()
+        start_in_each_process(self)  # what a parent has counted is the parent's to report
 
     def start_afresh(self) -> None:
         self._lock = threading.RLock()  # a signal handler or a finalizer may record too

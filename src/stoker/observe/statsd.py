@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from stoker.errors import ConfigError
+from stoker.forks import start_in_each_process
 from stoker.observe.registry import Change
 from stoker.stores.urls import hide_password
 from stoker.threads import start_thread
@@ -92,7 +93,7 @@ class Sender:
         self._target: tuple[socket.AddressFamily, tuple[object, ...]] | None = None
         self._looked_up_at = 0.0
         self._has_warned = False
-        self.start_afresh()
+        start_in_each_process(self)
 
     def start_afresh(self) -> None:
         self._lock = threading.RLock()
