@@ -34,11 +34,11 @@ INTERNAL = {
     "app.jobs": "change settle",
     "app.schedules": "declare declared drained snapshot",
     "Schedule": "",
-    "app.cache": "close declared loads logger oversize",
+    "app.cache": "close declared loads logger start_afresh",
     "Cached": "",
     "app.health": "declared start_afresh workers",
     "app.metrics": "backlog close collect describe has_statsd keeps_changes keeps_samples leave_to_supervisor "
-    "on_change registry send_gauges take_changes timed",
+    "on_change registry send_gauges start_afresh take_changes timed",
 }
 
 

@@ -3,7 +3,9 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from stoker import App
+import pytest
+
+from stoker import App, TooLarge
 from stoker.cache import layout
 from stoker.stores.clock import SECOND
 from tests.api.tools import echo_task, in_loop, only_on
@@ -40,6 +42,15 @@ def test_rewriting_a_key_evicts_nothing(app):
     for _ in range(40):
         cache.set("busy", "x" * 5000)
     assert cache.get("old") == 1
+
+
+@only_on("mongo_standalone")
+def test_a_result_that_the_store_cannot_hold_passes_by(cache, caplog):
+    large = cache.cached(key="k")(lambda: "x" * (6 << 20))
+    assert len(large()) == len(large()) == 6 << 20
+    assert caplog.text.count("not cached") == 1
+    with pytest.raises(TooLarge, match="set by its store"):
+        cache.set("k", large())
 
 
 def test_processes_that_each_write_once_keep_the_bound(make_app):

@@ -1,12 +1,20 @@
-"""`app.cache`. `shelf` says how entries and leases work, and `loads` how callers share a load."""
+"""`app.cache`.
+
+cached     a function whose results are cached; `naming` and `identity` give its calls their keys
+asgi       the middleware for responses; `responses` has HTTP's rules
+loads      one load per key; `callers` wait for it, and `leases` keep it theirs
+outage     going without the cache while its store is down
+keys       keys and patterns
+shelf      what is asked of the place where entries lie
+memory     a shelf in this process; `sharing` says which of its values need no copy
+stored     a shelf in a store; `layout` has its records, and `room` keeps it within its bound
+"""
 
 from __future__ import annotations
 
 import functools
-import os
 import re
 import threading
-import weakref
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, overload
 
@@ -16,11 +24,12 @@ from stoker import checks
 from stoker.cache.cached import Cached, CachedDecorator
 from stoker.cache.callers import Caller
 from stoker.cache.keys import Pattern, checked_key
-from stoker.cache.loads import MISSING, Loads
-from stoker.cache.shelf import Entry, Shelf, Swap
+from stoker.cache.loads import Loads
+from stoker.cache.shelf import MISSING, Entry, Shelf, Swap
 from stoker.checks import Duration
 from stoker.codec import ValueCodec
-from stoker.errors import ConfigError, TooLarge
+from stoker.errors import ConfigError
+from stoker.forks import start_in_each_process
 from stoker.logs import Logger
 from stoker.stores import resolve_url, store_for
 from stoker.stores.contract import Store
@@ -59,10 +68,9 @@ class Cache:
         self._max_bytes, self._lease = 64 << 20, 5.0
         self.declared: dict[str, Any] = {}  # nested functions that are cached under their names
         self._own_store: Store | None = None
-        self._start_afresh()
-        _caches.add(self)
+        start_in_each_process(self)
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         self.hits = self.misses = 0
         self._opening = threading.Lock()
         self._opened: tuple[Store, Loads] | None = None
@@ -127,7 +135,8 @@ class Cache:
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any: ...
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
         """The value as plain JSON or as `type`; or `default`, if there is none of that type."""
-        return self._counted(self.loads.shelf.read(checked_key(key)), default, type)
+        key = checked_key(key)
+        return self._counted(key, self.loads.shelf.read(key), default, type)
 
     @overload
     async def aget(self, key: str, *, type: type[T]) -> T | None: ...
@@ -136,10 +145,11 @@ class Cache:
     @overload
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any: ...
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
-        return self._counted(await self.loads.awaiting().read(checked_key(key)), default, type)
+        key = checked_key(key)
+        return self._counted(key, await self.loads.awaiting.read(key), default, type)
 
-    def _counted(self, entry: Entry | None, default: object, annotation: Any) -> Any:
-        value = self.loads.decoded(entry, _codec(annotation).decode)
+    def _counted(self, key: str, entry: Entry | None, default: object, annotation: Any) -> Any:
+        value = self.loads.shelf.decoded(key, entry, _codec(annotation))
         if value is MISSING:
             self.misses += 1
             return default
@@ -151,26 +161,20 @@ class Cache:
         without_loop(self._set(self.loads.blocking, key, value, ttl, type))
 
     async def aset(self, key: str, value: object, ttl: Duration | None = 300, *, type: Any = Any) -> None:
-        await self._set(self.loads.awaiting(), key, value, ttl, type)
+        await self._set(self.loads.awaiting, key, value, ttl, type)
 
     async def _set(self, caller: Caller, key: str, value: object, ttl: Duration | None, annotation: Any) -> None:
         key, life, raw = checked_key(key), checked_ttl("cache: ttl", ttl), _codec(annotation).encode(value)
-        if too_large := self.oversize("The value to cache", raw):
+        if too_large := self.loads.shelf.oversize(raw):
             raise too_large
         await caller.swap(Swap(key, Entry(raw), life))
-
-    def oversize(self, what: str, raw: bytes) -> TooLarge | None:
-        limit = self.loads.shelf.largest_value
-        if len(raw) <= limit:
-            return None
-        return TooLarge(f"{what} would take {len(raw):,} bytes, and the limit is {limit:,} (an eighth of max_bytes).")
 
     def delete(self, key: str) -> None:
         """Remove a key. A load of it that has begun is not stored."""
         self.loads.shelf.swap([Swap(checked_key(key), None)])
 
     async def adelete(self, key: str) -> None:
-        await self.loads.awaiting().swap(Swap(checked_key(key), None))
+        await self.loads.awaiting.swap(Swap(checked_key(key), None))
 
     def invalidate(self, pattern: str) -> int:
         """Delete every key that matches, where `*` stands for any text. Returns the number of values removed."""
@@ -234,16 +238,3 @@ def _parsed(url: object) -> tuple[str | None, int | None]:
     if url.strip().lower().startswith("pubsub://"):
         raise ConfigError("App: cache cannot be on Pub/Sub, which keeps nothing by key. Name another store.")
     return resolve_url(url), None
-
-
-# A forked child has none of its parent's threads, and so none of its loads.
-_caches: weakref.WeakSet[Cache] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for cache in _caches:
-        cache._start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

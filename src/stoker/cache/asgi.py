@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from stoker import checks
+from stoker.asgi import AsgiApp, Message, Receive, Send, below_root
 from stoker.cache import Cache, checked_ttl
 from stoker.cache.keys import LONGEST_KEY, Pattern
 from stoker.cache.loads import Load
@@ -16,10 +16,6 @@ from stoker.cache.responses import Headers, Request, Response, life_of
 from stoker.cache.shelf import Entry
 from stoker.checks import Duration
 from stoker.errors import ConfigError
-
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 
 _decode = msgspec.msgpack.Decoder(Response).decode
 
@@ -32,7 +28,7 @@ class CacheMiddleware:
 
     def __init__(
         self,
-        app: Callable[[Any, Any, Any], Awaitable[None]],
+        app: AsgiApp,
         *,
         cache: Cache,
         routes: Mapping[str, Duration | None],
@@ -61,8 +57,7 @@ class CacheMiddleware:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["method"] in ("GET", "HEAD"):
-            path, root = scope["path"], scope.get("root_path", "")
-            path = path.removeprefix(root) if path.startswith(f"{root}/") else path
+            path = below_root(scope)
             if ttl := next((ttl for route, ttl in self._routes if route.matches(path)), 0):
                 request = Request(scope, path, self._private)
                 if not request.is_for_the_app and len(request.key) <= LONGEST_KEY:
@@ -71,7 +66,7 @@ class CacheMiddleware:
 
     async def _serve(self, request: Request, ttl: float, scope: Message, receive: Receive, send: Send) -> None:
         loads, key = self._cache.loads, request.key
-        caller = loads.awaiting()
+        caller = loads.awaiting
         entry = await loads.alook(caller, key)
         response = self._response_in(entry)
         # The first response to an address says what the others vary by.

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from stoker import checks
 from stoker.cache.callers import Caller
-from stoker.cache.loads import MISSING, Load, Loads
-from stoker.codec import Signature, ValueCodec
-from stoker.errors import ConfigError
+from stoker.cache.loads import Load, Loads
+from stoker.cache.shelf import MISSING
+from stoker.codec import ValueCodec, result_codec
+from stoker.errors import ConfigError, TooLarge
 from stoker.loops import run_to_end
 from stoker.task import declaring_scope
 from stoker.threads import without_loop
@@ -59,7 +60,7 @@ class Cached(Generic[P, R, T]):
         self._has_warned = False
         # An annotation may name a class further down the module. Then it is checked on first use.
         with suppress(NameError):
-            self._codec = self._result_codec(declaring_scope(function))
+            self._codec = result_codec(self.name, function, declaring_scope(function))
         if key is None:
             _claim_name(cache.declared, self.name, function)
 
@@ -76,20 +77,12 @@ class Cached(Generic[P, R, T]):
     @functools.cached_property
     def _codec(self) -> ValueCodec:
         try:
-            return self._result_codec({})
+            return result_codec(self.name, self.function, {})
         except NameError as error:
             raise ConfigError(
                 f"{self.name}: the result's annotation cannot be resolved: {error}. Stoker needs it at run time, "
                 "so define or import it at the top level of the module."
             ) from None
-
-    def _result_codec(self, local_names: Mapping[str, Any]) -> ValueCodec:
-        def result_only() -> None:
-            """The arguments are not stored, so their annotations may be anything."""
-
-        signature = inspect.signature(self.function).replace(parameters=[])
-        vars(result_only).update(__wrapped__=self.function, __signature__=signature)
-        return Signature(self.name, result_only, local_names).result
 
     @overload
     def __get__(self, instance: None, owner: type[Any], /) -> Self: ...
@@ -105,12 +98,12 @@ class Cached(Generic[P, R, T]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._is_async:
             return cast(R, self._acall(args, kwargs))
-        cache, decode = self._cache, self._codec.decode
+        cache, codec = self._cache, self._codec
         loads, key = cache.loads, self._key_of(args, kwargs)
         entry = loads.look(key)
-        found: R | Load = loads.decoded(entry, decode)
+        found: R | Load = loads.shelf.decoded(key, entry, codec)
         if found is MISSING:
-            found = without_loop(loads.obtain(loads.blocking, key, entry, decode))
+            found = without_loop(loads.obtain(loads.blocking, key, entry, codec))
         if isinstance(found, Load):
             cache.misses += 1
             return cast(R, self._load(found, args, kwargs))
@@ -118,10 +111,10 @@ class Cached(Generic[P, R, T]):
         return found
 
     async def _acall(self, args: Args, kwargs: Kwargs) -> Any:
-        cache, decode = self._cache, self._codec.decode
+        cache, codec = self._cache, self._codec
         loads, key = cache.loads, self._key_of(args, kwargs)
-        caller = loads.awaiting()
-        found = await loads.obtain(caller, key, await loads.alook(caller, key), decode)
+        caller = loads.awaiting
+        found = await loads.obtain(caller, key, await loads.alook(caller, key), codec)
         if isinstance(found, Load):
             cache.misses += 1
             return await self._aload(found, args, kwargs)
@@ -149,15 +142,12 @@ class Cached(Generic[P, R, T]):
         return value
 
     async def _keep(self, load: Load, value: object, must_store: bool) -> None:
-        raw = self._codec.encode(value)
-        if too_large := self._cache.oversize(f"{self.name}: the result", raw):
-            if must_store:
-                raise too_large
-            if not self._has_warned:
-                self._has_warned = True
-                self._cache.logger.warning(f"{too_large} Such results are returned, but not cached.")
-        if (failure := await load.store(raw, self._ttl)) and must_store:
+        failure = await load.store(self._codec.encode(value), self._ttl)
+        if failure and must_store:
             raise failure
+        if isinstance(failure, TooLarge) and not self._has_warned:
+            self._has_warned = True
+            self._cache.logger.warning(f"{self.name}: {failure} Such results are returned, but not cached.")
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """The key of this call."""
@@ -182,7 +172,7 @@ class Cached(Generic[P, R, T]):
         if not self._is_async:
             return await in_thread(self.warm, *args, **kwargs)
         loads = self._cache.loads
-        load = await _seize(loads, loads.awaiting(), self._key_of(args, kwargs))
+        load = await _seize(loads, loads.awaiting, self._key_of(args, kwargs))
         return cast(T, await self._aload(load, args, kwargs, must_store=True))
 
 

@@ -6,12 +6,10 @@ import asyncio
 import threading
 import time
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
-from stoker.bridge import Bridge
+from stoker.bridge import Bridges
 from stoker.cache.shelf import Entry, Shelf, Swap
-
-T = TypeVar("T")
+from stoker.twins import in_thread
 
 _TIME_TO_TIDY = 0.5
 _GUESSED_SIZE = 16 << 10  # of a value yet to be read, which bounds how many are read together
@@ -27,7 +25,7 @@ class Flight(Future[bytes | Exception | None]):
 
 
 class Caller:
-    """Blocks its thread. Its coroutines never suspend, and `at_once` runs them."""
+    """Blocks its thread. Its coroutines never suspend, and `without_loop` runs them."""
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
@@ -70,23 +68,32 @@ class AsyncCaller(Caller):
 
 
 class BridgedCaller(AsyncCaller):
-    """Serves one event loop. Calls that arrive together share a round trip."""
+    """For a shelf that blocks. Calls that arrive together share a round trip."""
 
     def __init__(self, shelf: Shelf) -> None:
         super().__init__(shelf)
-        self._reads = Bridge[str, Entry | None](shelf.read_many, lambda key: _GUESSED_SIZE)
-        self._swaps = Bridge[Swap, bool](shelf.swap, lambda swap: len((swap.new and swap.new.value) or b""))
+        self._reads = Bridges[str, Entry | None](shelf.read_many, lambda key: _GUESSED_SIZE)
+        self._swaps = Bridges[Swap, bool](shelf.swap, lambda swap: len((swap.new and swap.new.value) or b""))
+        self._readers = self._lone_reads = 0
 
     async def read(self, key: str) -> Entry | None:
         if self._shelf.reads_at_once:
             return self._shelf.read(key)
-        return (await self._reads.submit(asyncio.get_running_loop(), [key]))[0]
+        self._readers += 1
+        self._lone_reads = self._lone_reads + 1 if self._readers == 1 else 0
+        try:
+            # With no one to share a trip, the bridge is a detour. But the first of a crowd must not go ahead of it.
+            if self._lone_reads > 1:
+                return await in_thread(self._shelf.read, key)
+            return (await self._reads.submit([key]))[0]
+        finally:
+            self._readers -= 1
 
     async def swap(self, swap: Swap) -> bool:
-        return (await self._swaps.submit(asyncio.get_running_loop(), [swap]))[0]
+        return (await self._swaps.submit([swap]))[0]
 
     async def tidy(self, swap: Swap) -> None:
         # It goes ahead even if the caller is cancelled again, and a slow store does not hold the caller up.
-        answer = self._swaps.submit(asyncio.get_running_loop(), [swap])
+        answer = self._swaps.submit([swap])
         answer.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([answer], timeout=_TIME_TO_TIDY)

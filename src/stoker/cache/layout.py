@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from stoker.cache.keys import LONGEST_KEY
 from stoker.cache.shelf import OVERHEAD, Entry
 from stoker.stores.contract import Store
 from stoker.stores.rows import Listed
@@ -26,7 +27,8 @@ PING = "cache:ping"
 
 _PAGE = 1000
 _FRAME = 24  # bytes of msgpack around a value
-_LONGEST = 400  # bytes of an escaped key; MySQL indexes 500
+MOST_BESIDE_VALUE = 2 * _FRAME + 4 * LONGEST_KEY  # in a record: a lease, and a whole key
+_LONGEST = 400  # bytes of an escaped key, as every store must index it
 _SHORTENED = "%~"  # no escape reads like this
 _UNFIT = re.compile("[%\x00-\x1f\x7f-\x9f\ud800-\udfff\U0010ffff]")
 _ESCAPE = re.compile("%([0-9a-f]+);")

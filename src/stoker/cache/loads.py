@@ -6,24 +6,19 @@ so whoever looks after an invalidation never joins a load from before it.
 
 from __future__ import annotations
 
-import asyncio
 import os
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar, cast
+from typing import Any
 
 from stoker.cache.callers import AsyncCaller, BridgedCaller, Caller, Flight
 from stoker.cache.leases import Leases
 from stoker.cache.outage import Outage
-from stoker.cache.shelf import Entry, Shelf, Swap
-from stoker.errors import InvalidArguments, StoreUnavailable
+from stoker.cache.shelf import MISSING, Entry, Shelf, Swap
+from stoker.codec import ValueCodec
+from stoker.errors import StokerError, StoreUnavailable
 from stoker.logs import Logger
-
-T = TypeVar("T")
-
-MISSING = object()
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
 _LOOK_AGAIN_AFTER = 1.0  # so that an invalidation frees those who wait for a load that hangs
@@ -38,15 +33,7 @@ class Loads:
         self.leases = Leases(shelf, lease)
         self.flights: dict[tuple[str, bytes], Flight] = {}
         self.blocking = Caller(shelf)
-        self._direct = None if shelf.blocks else AsyncCaller(shelf)
-        self._bridged = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Caller]()
-
-    def awaiting(self) -> Caller:
-        """The caller for the running loop."""
-        if self._direct is not None:
-            return self._direct
-        loop = asyncio.get_running_loop()
-        return self._bridged.get(loop) or self._bridged.setdefault(loop, BridgedCaller(self.shelf))
+        self.awaiting = BridgedCaller(shelf) if shelf.blocks else AsyncCaller(shelf)
 
     def look(self, key: str) -> Entry | None:
         """In an outage, there is no entry."""
@@ -67,18 +54,10 @@ class Loads:
         self.outage.look_for_end()
         return None
 
-    def decoded(self, entry: Entry | None, decode: Callable[[bytes], T]) -> T:
-        """The entry's value, or MISSING."""
-        raw = self.shelf.value_of(entry)
-        try:
-            return cast(T, MISSING) if raw is None else decode(raw)
-        except InvalidArguments:  # it was stored when the annotation was another
-            return cast(T, MISSING)
-
-    async def obtain(self, caller: Caller, key: str, entry: Entry | None, decode: Callable[[bytes], T]) -> T | Load:
-        """The value, once someone has loaded it, or else the caller's turn to load. `entry` is what it last saw."""
+    async def obtain(self, caller: Caller, key: str, entry: Entry | None, codec: ValueCodec) -> Any:
+        """The value, once someone has loaded it, or else a Load: the caller's turn. `entry` is what it last saw."""
         while not self.outage.is_on:
-            if (value := self.decoded(entry, decode)) is not MISSING:
+            if (value := self.shelf.decoded(key, entry, codec)) is not MISSING:
                 return value
             lease, mine = entry.lease if entry else b"", Flight()
             if lease in _enclosing_leases.get():
@@ -156,13 +135,13 @@ class Load:
             with suppress(ValueError):  # a coroutine that was dropped is closed in any context
                 _enclosing_leases.reset(token)
 
-    async def store(self, raw: bytes, ttl: float) -> StoreUnavailable | None:
-        """Returns the store's failure, which most callers have no use for. A value that is too large is left out."""
+    async def store(self, raw: bytes, ttl: float) -> StokerError | None:
+        """Returns why the value was not stored, which most callers have no use for."""
         if self._leased is None:
             return None
-        new, failure = Entry(raw) if len(raw) <= self._loads.shelf.largest_value else None, None
+        failure: StokerError | None = self._loads.shelf.oversize(raw)
         try:
-            await self._caller.swap(Swap(self._key, new, ttl, old=self._leased))
+            await self._caller.swap(Swap(self._key, None if failure else Entry(raw), ttl, old=self._leased))
         except StoreUnavailable as error:
             self._loads.outage.begin(failure := error)
         self.end(raw)

@@ -6,12 +6,26 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
 from stoker.cache.keys import Pattern
-from stoker.cache.shelf import OVERHEAD, Entry, Shelf, Swap
+from stoker.cache.sharing import size_if_immutable
+from stoker.cache.shelf import MISSING, OVERHEAD, Entry, Shelf, Swap
+from stoker.codec import ValueCodec
 from stoker.stores.clock import Clock
+
+_WORTH_SHARING = 500  # bytes; fewer are decoded about as quickly as a shared value is found
+
+
+class _Shared(NamedTuple):
+    """An entry's value as one codec decodes it, or MISSING if each caller needs a copy."""
+
+    entry: Entry
+    codec: ValueCodec
+    value: object
+    size: int
 
 
 def _weight(key: str, entry: Entry) -> int:
@@ -28,6 +42,7 @@ class MemoryShelf(Shelf):
         self._lock = threading.RLock()
         self._values: OrderedDict[str, Entry] = OrderedDict()
         self._leases: dict[str, tuple[Entry, int]] = {}  # apart, so that none is evicted
+        self._shared: dict[str, _Shared] = {}
         self._bytes = 0
         self._writes_to_sweep = self._half_expired_at = 0
 
@@ -43,6 +58,25 @@ class MemoryShelf(Shelf):
                 return entry
             entry, until = self._leases.get(key, (None, 0))
             return entry if until > now else None
+
+    def decoded(self, key: str, entry: Entry | None, codec: ValueCodec) -> Any:
+        shared = self._shared.get(key)
+        if shared is not None and shared.entry is entry and shared.codec is codec and shared.value is not MISSING:
+            return shared.value
+        value = super().decoded(key, entry, codec)
+        if shared is None and value is not MISSING and entry and len(entry.value or b"") >= _WORTH_SHARING:
+            self._share(key, entry, codec, value)
+        return value
+
+    def _share(self, key: str, entry: Entry, codec: ValueCodec, value: object) -> None:
+        size = size_if_immutable(value)
+        if size is None or size > self.largest_value:
+            value, size = MISSING, 0
+        with self._lock:
+            if self._values.get(key) is entry and key not in self._shared:
+                self._shared[key] = _Shared(entry, codec, value, size)
+                self._bytes += size
+                self._make_room(self.now())
 
     def swap(self, swaps: Sequence[Swap]) -> list[bool]:
         with self._lock:
@@ -65,6 +99,8 @@ class MemoryShelf(Shelf):
         self._leases.pop(key, None)
         if (entry := self._values.pop(key, None)) is not None:
             self._bytes -= _weight(key, entry)
+        if (shared := self._shared.pop(key, None)) is not None:
+            self._bytes -= shared.size
 
     def _make_room(self, now: int) -> None:
         # Either way the writes since the last sweep, or the entries that this one removes, pay for it.
@@ -84,7 +120,9 @@ class MemoryShelf(Shelf):
     def remove(self, pattern: Pattern) -> int:
         with self._lock:
             now = self.now()
-            keys = [key for key in (*self._values, *self._leases) if pattern.matches(key)]
+            start = pattern.start
+            keys = [start] if pattern.is_exact else [*self._values, *self._leases]
+            keys = [key for key in keys if key.startswith(start) and pattern.matches(key)]  # the first is far quicker
             count = sum(key in self._values and self._values[key].expires_at > now for key in keys)
             for key in keys:
                 self._drop(key)

@@ -9,13 +9,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
 from stoker.cache.keys import Pattern
+from stoker.codec import ValueCodec
+from stoker.errors import InvalidArguments, TooLarge
 from stoker.stores.clock import SECOND
 
 OVERHEAD = 128  # bytes counted for an entry beside its key and value
+MISSING = object()
 
 
 class Entry(Struct, array_like=True, frozen=True, gc=False):
@@ -47,11 +51,27 @@ class Shelf(ABC):
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.largest_value = max_bytes // 8
+        self._limited_by = "an eighth of max_bytes"
+
+    def oversize(self, raw: bytes) -> TooLarge | None:
+        if len(raw) <= (limit := self.largest_value):
+            return None
+        return TooLarge(
+            f"The value to cache would take {len(raw):,} bytes, and the limit is {limit:,} ({self._limited_by})."
+        )
 
     def value_of(self, entry: Entry | None) -> bytes | None:
         if entry is None or (entry.lease and entry.expires_at <= self.now()):
             return None
         return entry.value
+
+    def decoded(self, key: str, entry: Entry | None, codec: ValueCodec) -> Any:
+        """The entry's value, which no other caller can change; or MISSING."""
+        raw = self.value_of(entry)
+        try:
+            return MISSING if raw is None else codec.decode(raw)
+        except InvalidArguments:  # it was stored when the annotation was another
+            return MISSING
 
     @abstractmethod
     def now(self) -> int:

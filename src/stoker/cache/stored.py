@@ -25,6 +25,8 @@ class StoredShelf(Shelf):
     def __init__(self, store: Store, app_clock: Clock, max_bytes: int) -> None:
         super().__init__(max_bytes)
         self._given_store, self._app_clock = store, app_clock
+        if store.max_value is not None and store.max_value - layout.MOST_BESIDE_VALUE < self.largest_value:
+            self.largest_value, self._limited_by = store.max_value - layout.MOST_BESIDE_VALUE, "set by its store"
         self._room = Room(store, max_bytes)
         self._is_local_file = store.settings.url.startswith("sqlite:")  # where no reader waits for a writer
 
