@@ -76,8 +76,8 @@ class Postgres:
 
         with psycopg.connect(url) as connection:
             connection.execute("\n".join(dump["schema"]))
+            connection.execute(f"TRUNCATE {', '.join(dump['tables'])}")
             for table, lines in dump["tables"].items():
-                connection.execute(f'DELETE FROM "{table}"')
                 with connection.cursor().copy(f'COPY "{table}" FROM STDIN') as copy:
                     copy.write("".join(lines))
             for sequence, value in dump["sequences"].items():

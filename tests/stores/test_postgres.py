@@ -2,17 +2,18 @@
 
 import asyncio
 import time
+from collections import Counter
 from importlib import import_module
 
 import pytest
 
 from stoker import ConfigError, StoreUnavailable, Unsupported
-from stoker.stores.rows import BLOCKED, COMPLETED, Release, Step, Write
+from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, WAITING, Filter, Release, Step, Write
 from tests.api.tools import PATIENCE, apps_at, echo_task, only_on, total
 from tests.api.tour import take_tour
 from tests.support.places import wait_for
 
-from .tools import add_many, apply, claim, move, new_row, new_token, write
+from .tools import HOUR, add, add_many, apply, claim, counts, find, move, new_row, new_token, together, write
 
 psycopg = pytest.importorskip("psycopg")
 direct = only_on("postgres")
@@ -217,3 +218,102 @@ def test_a_change_that_was_given_up_stops_waiting_for_its_lock(connect, store, p
             connect(timeout=0.5).change([Step(writes=[Write("key", b"new")])])
         wait_for(lambda: by_hand.execute(waiting, [by_hand.info.backend_pid]).fetchone() == (0,))
     assert store.read(["key"]) == {"key": b"old"}
+
+
+def finish(store, count):
+    add_many(store, count)
+    return apply(store, *[move(store, row, COMPLETED) for row in claim(store, limit=count)])
+
+
+@direct
+def test_counting_reads_no_jobs(store, place, by_hand):
+    finish(store, 100)
+    store.add([new_row() for _ in range(200)])
+    with by_hand.transaction():
+        by_hand.execute(f"LOCK {place.namespace}_history")
+        assert counts(store) == {WAITING: 200, COMPLETED: 100}
+    store.close()  # which makes the server publish its counts
+    wait_for(lambda: count_of(by_hand, "n_tup_ins", f"{place.namespace}_jobs") == 300)
+    # Those of `finish`, which reads each row three times.
+    assert count_of(by_hand, "seq_tup_read + idx_tup_fetch", f"{place.namespace}_jobs") <= 400
+
+
+@direct
+def test_counts_follow_changes_made_by_hand(store, place, by_hand):
+    jobs, history = f"public.{place.namespace}_jobs", f"public.{place.namespace}_history"
+    first, *_ = finish(store, 5)
+    add_many(store, 3, status=BLOCKED)
+    by_hand.execute("SET search_path = ''")
+    by_hand.execute(f"DELETE FROM {history} WHERE id = %s", [first.id])
+    by_hand.execute(f"UPDATE {jobs} SET status = {WAITING}")
+    assert counts(store) == {WAITING: 3, COMPLETED: 4}
+    assert store.trim("q", COMPLETED, store.clock.now() + HOUR, 4, 100) == 0
+    by_hand.execute(f"TRUNCATE {jobs}, {history}")
+    assert counts(store) == {}
+
+
+@direct
+def test_rows_added_in_a_callers_transaction_count_from_its_commit_and_hold_up_no_writer(store, by_hand):
+    add(store)
+    with by_hand.transaction(force_rollback=True):
+        store.add_within(by_hand, [new_row()])
+    with by_hand.transaction():
+        store.add_within(by_hand, [new_row(), new_row(), new_row(status=BLOCKED)])
+        add(store)
+        assert counts(store) == {WAITING: 2}
+    assert counts(store) == {WAITING: 4, BLOCKED: 1}
+
+
+@direct
+@pytest.mark.parametrize("is_within", [False, True])
+def test_writers_keep_the_table_of_counts_short(store, place, by_hand, monkeypatch, is_within):
+    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.counts"), "ROWS_BETWEEN_FOLDS", 20)
+    store.open()
+    by_hand.execute(f"CREATE PUBLICATION {place.namespace} FOR TABLE {place.namespace}_counts")
+    for _ in range(20):
+        with by_hand.transaction():
+            store.add_within(by_hand, [new_row()]) if is_within else store.add([new_row()])
+    assert by_hand.execute(f"SELECT count(*) FROM {place.namespace}_counts").fetchone() == (1 + is_within,)
+    assert counts(store) == {WAITING: 20}
+
+
+@only_on("postgres", "pgbouncer")
+def test_counts_stay_true_when_moves_race_with_claims_and_folds(store):
+    rows = add_many(store, 400, status=DELAYED, run_at=1)
+
+    def block():
+        for row in reversed(rows):
+            store.exchange([move(store, row, BLOCKED, lane="aside")])
+
+    def work():
+        while claim(store, "q", "q", limit=3):
+            store._folding.fold()
+
+    together(block, work, work)
+    tallies = store.tally(Filter(), ["lane", "status"])
+    assert {each.group: each.count for each in tallies} == Counter((row.lane, row.status) for row in find(store))
+    assert counts(store).keys() <= {BLOCKED, ACTIVE}
+
+
+@direct
+def test_a_trim_takes_no_younger_rows_in_place_of_those_that_another_is_taking(store, place, by_hand):
+    rows = finish(store, 5)
+    with by_hand.transaction():
+        by_hand.execute(f"SELECT FROM {place.namespace}_history WHERE id = %s FOR UPDATE", [rows[0].id])
+        assert store.trim("q", COMPLETED, store.clock.now() + HOUR, 3, 100) == 1
+    assert find(store) == [rows[0], *rows[2:]]
+
+
+@direct
+def test_no_receipt_is_rewritten_without_end(store, place, by_hand, monkeypatch):
+    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.store"), "CALLS_PER_RECEIPT", 10)
+    for _ in range(50):
+        store.add([new_row()])
+    assert by_hand.execute(f"SELECT count(*) FROM {place.namespace}_receipts").fetchone()[0] >= 5
+
+
+@direct
+def test_text_is_not_cut_short_at_a_nul(store):
+    with pytest.raises(StoreUnavailable, match=r"refused the call.*0x00"):
+        store.add([new_row(queue="q\0r")])
+    assert find(store) == []

@@ -6,6 +6,7 @@ A column whose values are all the same is sent as that one value. `statements.un
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -18,7 +19,8 @@ from stoker.stores.sql import tables
 
 Columns = list[list[Any]]
 
-_added_values = attrgetter(*tables.ADDED)
+added_values = attrgetter(*tables.ADDED)
+_counted_by = attrgetter("queue", "lane", "status")
 _moved_values = attrgetter("old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
 _BYTEA = psycopg.postgres.types["bytea"].oid
 _pack_header = struct.Struct(">5i").pack
@@ -32,8 +34,14 @@ def _columns(rows: Iterable[Sequence[Any]], width: int) -> Columns:
     return [list(first), *[[each[0]] if each and each.count(each[0]) == len(each) else list(each) for each in others]]
 
 
-def of_adds(rows: Iterable[Row]) -> Columns:
-    return _columns(map(_added_values, rows), len(tables.ADDED))
+def of_adds(rows: Sequence[Row]) -> Columns:
+    """The rows, and then how many there are of each queue, lane and status."""
+    counts = [(*group, count) for group, count in Counter(map(_counted_by, rows)).items()]
+    return [*_of_rows(rows), *([each[place] for each in counts] for place in range(4))]
+
+
+def _of_rows(rows: Sequence[Row]) -> Columns:
+    return _columns(map(added_values, rows), len(tables.ADDED))
 
 
 def of_moves(moves: Sequence[Move]) -> Columns:
@@ -59,32 +67,30 @@ def of_steps(steps: Sequence[Step]) -> Columns:
         *_columns(releases, 4),
         *moves,
         [step_of_move[job_id] for job_id in moves[0]],
-        *of_adds([row for step in steps for row in step.adds]),
+        *_of_rows([row for step in steps for row in step.adds]),
         [n for n, step in numbered for _ in step.adds],
     ]
 
 
-def spell_all(params: Sequence[Any]) -> tuple[list[bytes], list[int]]:
+def spell_all(params: Sequence[Any]) -> tuple[list[bytes | None], list[int]]:
     """Parameters as libpq takes them, and 1 for each that is binary.
 
     psycopg would adapt a list value by value in Python, which costs more than the insert.
     """
-    values, formats = [], [0] * len(params)
+    values, formats = [], [1] * len(params)
     for place, param in enumerate(params):
         kind = type(param)
-        if kind is bytes:
-            formats[place] = 1
-        elif kind is not list:
-            param = str(param).encode()
-        elif param and type(param[0]) is bytes:
-            param, formats[place] = _binary_array(param), 1
-        else:
-            param = literal(param)
+        if kind is str:
+            param = param.encode()  # as binary, where a NUL cannot end it early
+        elif kind is list and param and type(param[0]) is bytes:
+            param = _binary_array(param)
+        elif kind is not bytes and param is not None:
+            param, formats[place] = _literal(param) if kind is list else str(param).encode(), 0
         values.append(param)
     return values, formats
 
 
-def literal(values: list[Any]) -> bytes:
+def _literal(values: list[Any]) -> bytes:
     # JSON and array literals escape text alike, given that it holds no control character.
     return b"{%b}" % _as_json(values)[1:-1]
 

@@ -3,10 +3,13 @@
 -- indexes, as it must be: a plan made while the table was empty is used when it holds millions.
 -- That is also why joins say "= ANY(ARRAY[x])". With "= x", the planner may walk a whole index that it
 -- believes empty, and the whole batch for each of its entries.
+-- A word after a dollar sign stands for a part of `statements.SCHEMA_PARTS`.
 
--- Applies the moves whose tokens still match, and returns the ids of the others.
+-- Applies the moves whose tokens still match, and returns the ids of the others. One walk of the
+-- index finds all their rows, in the order of their ids, and a hash join pairs each with its move.
 CREATE FUNCTION {move}($moved_parameters) RETURNS text[]
-LANGUAGE plpgsql $planner_settings AS $$
+LANGUAGE plpgsql $planner_settings
+    SET enable_hashjoin = on SET enable_nestloop = off AS $$
 DECLARE
     done text[] := ARRAY[]::text[];
 BEGIN
@@ -17,7 +20,7 @@ $move_routes
     RETURN ARRAY(SELECT unnest(moved_id) EXCEPT SELECT unnest(done));
 END $$;
 
--- Returns the claimed jobs in order, then one row with the stale ids and, as run_at, the next due time.
+-- Returns the claimed jobs in any order, then one row with the stale ids and, as run_at, the next due time.
 CREATE FUNCTION {exchange}(
     queues text[], want_lanes text[], unless text[], claimer text, claim_token bigint,
     most_jobs integer, most_bytes bigint, now bigint,
@@ -31,7 +34,9 @@ LANGUAGE plpgsql $planner_settings AS $$
 DECLARE
     stale_ids text[];
     due bigint;
+    picked tid[];
 BEGIN
+    $keeps_counts;
     IF cardinality(moved_id) > 0 THEN
         stale_ids := {move}($moved_arguments);
     END IF;
@@ -47,41 +52,44 @@ BEGIN
         );
 
         IF due <= now THEN
-            UPDATE {jobs} SET status = 0 WHERE ctid = ANY(ARRAY(
-                SELECT ripe.ctid FROM unnest(queues, want_lanes) AS w(queue, lane), LATERAL (
-                    SELECT ctid FROM {jobs}
-                    WHERE status = 1 AND queue = w.queue AND lane = w.lane AND run_at <= now
-                    ORDER BY run_at LIMIT 5000 FOR UPDATE SKIP LOCKED
-                ) AS ripe LIMIT 5000
-            ));
+            WITH changed AS (
+                UPDATE {jobs} SET status = 0 WHERE ctid = ANY(ARRAY(
+                    SELECT ripe.ctid FROM unnest(queues, want_lanes) AS w(queue, lane), LATERAL (
+                        SELECT ctid FROM {jobs}
+                        WHERE status = 1 AND queue = w.queue AND lane = w.lane AND run_at <= now
+                        ORDER BY run_at LIMIT 5000 FOR UPDATE SKIP LOCKED
+                    ) AS ripe LIMIT 5000
+                )) RETURNING queue, lane AS old_lane, 1 AS old_status, lane, status
+            )
+            $count_changed;
             -- Another worker has them locked: do not have this one spin meanwhile.
             IF NOT FOUND THEN
                 due := now + 10000;
             END IF;
         END IF;
 
-        -- MATERIALIZED, or the planner may run the locking subquery twice and claim too many.
-        RETURN QUERY WITH picked AS MATERIALIZED (
-            SELECT head.ctid AS address, row_number() OVER so_far AS turn,
-                sum(head.size) OVER so_far - head.size AS bytes_before
-            FROM (
+        -- Lock and count first, on narrow rows. The update then finds them all in one scan.
+        WITH head AS (
+            SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
                 SELECT ready.* FROM unnest(queues, want_lanes) AS w(queue, lane), LATERAL (
-                    SELECT ctid, octet_length(payload) AS size FROM {jobs}
+                    SELECT ctid AS address, queue, lane, octet_length(payload) AS size FROM {jobs}
                     WHERE status = 0 AND queue = w.queue AND lane = w.lane
                     ORDER BY priority DESC, seq LIMIT most_jobs FOR UPDATE SKIP LOCKED
                 ) AS ready LIMIT most_jobs
-            ) AS head
-            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
-        ), claimed AS (
-            UPDATE {jobs} AS j
-            SET status = 3, worker = claimer, token = claim_token, started_at = now, attempt = j.attempt + 1
-            FROM picked WHERE j.ctid = picked.address AND (picked.turn = 1 OR picked.bytes_before < most_bytes)
+            ) AS locked
+        ), changed AS (
+            SELECT address, queue, lane AS old_lane, 0 AS old_status, lane, 3 AS status
+            FROM head WHERE bytes_before < greatest(most_bytes, 1)
+        ), counted AS ($count_changed)
+        SELECT array_agg(address) INTO picked FROM changed;
+
+        IF picked IS NOT NULL THEN
+            RETURN QUERY UPDATE {jobs}
+            SET status = 3, worker = claimer, token = claim_token, started_at = now, attempt = attempt + 1
+            WHERE ctid = ANY(picked)
             RETURNING id, queue, name, payload, priority, options, run_at, lane, attempt, progress, result, notes, seq,
-                picked.turn
-        )
-        SELECT id, queue, name, payload, priority, options, run_at, lane, attempt, progress, result, notes, seq,
-            NULL::text[]
-        FROM claimed ORDER BY turn;
+                NULL::text[];
+        END IF;
     END IF;
 
     stale := stale_ids;
@@ -103,6 +111,7 @@ DECLARE
     holds boolean[] := array_fill(true, ARRAY[steps]);
     failed integer;
 BEGIN
+    $keeps_counts;
     -- A call that its client has given up must not go on waiting, with the locks that it has taken.
     PERFORM set_config('lock_timeout', patience, true);
     INSERT INTO {receipts} AS last (sender, number, answer) VALUES (call_sender, call_number, holds)
@@ -161,7 +170,8 @@ BEGIN
         PERFORM {move}($moved_arguments);
     END IF;
     IF cardinality(added_id) > 0 THEN
-        $insert_from $added_rows AS a WHERE holds[a.step];
+        WITH added AS ($insert_from $added_rows AS a WHERE holds[a.step] RETURNING queue, lane, status)
+        INSERT INTO {counts} SELECT queue, lane, status, count(*) FROM added GROUP BY 1, 2, 3;
     END IF;
     IF cardinality(released_tag) > 0 THEN
         WITH freed AS MATERIALIZED (
@@ -169,9 +179,41 @@ BEGIN
                 SELECT id FROM {jobs} WHERE status = 2 AND parked_on = r.tag AND holds[r.step]
                 ORDER BY priority DESC, seq LIMIT r.most FOR UPDATE
             ) AS parked
+        ), changed AS (
+            UPDATE {jobs} AS j
+            SET status = CASE WHEN j.run_at > now THEN 1 ELSE 0 END, parked_on = '', token = freed.token
+            FROM freed WHERE j.id = ANY(ARRAY[freed.id])
+            RETURNING queue, lane AS old_lane, 2 AS old_status, lane, status
         )
-        UPDATE {jobs} AS j SET status = CASE WHEN j.run_at > now THEN 1 ELSE 0 END, parked_on = '', token = freed.token
-        FROM freed WHERE j.id = ANY(ARRAY[freed.id]);
+        $count_changed;
     END IF;
     RETURN holds;
+END $$;
+
+-- Deletes the oldest rows of a queue and status, and says how many.
+CREATE FUNCTION {trim}(of_queue text, of_status integer, before bigint, keep bigint, most bigint) RETURNS bigint
+LANGUAGE plpgsql $planner_settings AS $$
+DECLARE
+    removed bigint;
+BEGIN
+    PERFORM FROM {history} WHERE status = of_status AND queue = of_queue AND finished_at < before
+    ORDER BY finished_at, id LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN 0;
+    END IF;
+    $keeps_counts;
+    -- Choose before locking, or two workers would each take as many as there are to spare.
+    WITH oldest AS (
+        SELECT ctid FROM {history} WHERE status = of_status AND queue = of_queue AND finished_at < before
+        ORDER BY finished_at, id LIMIT (
+            SELECT least(greatest(sum(jobs) - keep, 0), most) FROM {counts}
+            WHERE status = of_status AND queue = of_queue
+        )
+    ), changed AS (
+        DELETE FROM {history} WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM {history} WHERE ctid = ANY(ARRAY(TABLE oldest)) FOR UPDATE SKIP LOCKED
+        )) RETURNING queue, lane AS old_lane, status AS old_status, lane, NULL::smallint AS status
+    ), counted AS ($count_changed)
+    SELECT count(*) INTO removed FROM changed;
+    RETURN removed;
 END $$;

@@ -68,7 +68,7 @@ class Listener(Watch):
         if time.monotonic() - self._heard_at > _PROBE_EVERY:
             self._listen(session)
         timeout = max(min(timeout, self._echo_at - time.monotonic()), 0)
-        if list(session.connection.notifies(timeout=timeout, stop_after=1)):
+        if session.hear(timeout):
             self._heard_at = time.monotonic()
             self._echo_at = self._heard_at + THROTTLE
             return True

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import selectors
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ import psycopg
 from psycopg import generators, pq
 from psycopg.adapt import Transformer
 
+from stoker.stores.contract import Settings
 from stoker.stores.pool import Transient
 from stoker.stores.rows import Write
 from stoker.stores.sql import tables
@@ -24,6 +26,8 @@ from stoker.stores.sql.store import BaseSession
 T = TypeVar("T")
 
 _SUCCEEDED = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # these need no descriptor of their own
+_BIGINT = psycopg.postgres.types["int8"].oid
 
 
 @lru_cache(maxsize=512)
@@ -52,20 +56,25 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
             return answer
 
 
-def _connect(url: str, options: Mapping[str, Any], timeout: float) -> _Connection:
-    settings: dict[str, Any] = {"fallback_application_name": "stoker", "connect_timeout": math.ceil(timeout)}
-    settings |= {**options, "autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
-    return connect_within(timeout, lambda: _Connection.connect(url, **settings))
+def _connect(settings: Settings, timeout: float) -> _Connection:
+    options: dict[str, Any] = {"fallback_application_name": "stoker", "connect_timeout": math.ceil(timeout)}
+    options |= {**settings.driver_options, "autocommit": True, "client_encoding": "utf8"}
+    return connect_within(timeout, lambda: _Connection.connect(settings.url, **options))
 
 
 class PostgresSession(BaseSession):
-    def __init__(self, url: str, options: Mapping[str, Any], namespace: str, timeout: float) -> None:
-        self.connection = _connect(url, options, timeout)
-        self._cursor = psycopg.RawCursor(self.connection, row_factory=psycopg.rows.tuple_row)
-        self._loader = Transformer(self.connection)
-        self._namespace = namespace
-        self._prepared: dict[str, bytes] = {}
+    """Statements go through libpq itself, since a cursor would add a third to a small call."""
+
+    def __init__(self, settings: Settings, deadline: float) -> None:
+        self.connection = _connect(settings, max(deadline - time.monotonic(), 0.001))
+        self.connection.deadline = deadline
         self.is_pooled = True
+        self._link = self.connection.pgconn
+        self._loader = Transformer(self.connection)
+        self._namespace = settings.namespace
+        self._prepared: dict[str, bytes] = {}
+        self._heard: list[object] = []
+        self._link.notify_handler = self._heard.append  # for those that come with a statement's answer
 
     def close(self) -> None:
         self.connection.close()
@@ -74,27 +83,61 @@ class PostgresSession(BaseSession):
         """Whether the server has hung up since the last call."""
         try:
             # The first read takes the server's parting message, and the second finds the end.
-            self.connection.pgconn.consume_input()
-            self.connection.pgconn.consume_input()
+            self._link.consume_input()
+            self._link.consume_input()
         except psycopg.OperationalError:
             return True
         return False
 
+    def hear(self, timeout: float) -> bool:
+        """Wait for a notification. psycopg's own way wakes ten times a second, which shows in an idle worker."""
+        with _Selector() as selector:
+            selector.register(self._link.socket, selectors.EVENT_READ)
+            if not self._heard and selector.select(timeout):
+                self._link.consume_input()
+        while notification := self._link.notifies():
+            self._heard.append(notification)
+        has_heard = bool(self._heard)
+        self._heard.clear()
+        return has_heard
+
     def run(self, statement: str, *params: object) -> list[Any]:
         """The statement is planned each time, for the table as it then is."""
-        values = [arrays.literal(param).decode() if type(param) is list else param for param in params]
-        cursor = self._cursor
-        cursor.execute(render(statement, self._namespace).encode(), values, binary=True)
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        # A number may be too large for the column that it is compared with.
+        return self._run_once(statement, params, [_BIGINT if type(param) is int else 0 for param in params])
 
-    def run_hot(self, statement: str, *params: object) -> list[Any]:
-        """Prepared, and sent through libpq itself: a cursor would add a third to a small call."""
-        values, formats = arrays.spell_all(params)
-        link = self.connection.pgconn
+    def run_prepared(self, statement: str, *params: object) -> list[Any]:
         if self.is_pooled:
-            link.send_query_params(render(statement, self._namespace).encode(), values, None, formats, 1)
-        else:
-            link.send_query_prepared(self._prepared.get(statement) or self._prepare(statement), values, formats, 1)
+            return self._run_once(statement, params, None)
+        name = self._prepared.get(statement) or self._prepare(statement)
+        self._link.send_query_prepared(name, *arrays.spell_all(params), pq.Format.BINARY)
+        return self._rows()
+
+    def run_script(self, script: str) -> None:
+        self._link.send_query(script.encode())
+        self._await_result()
+
+    def begin(self, longest: float = math.inf) -> None:
+        self.run_script(statements.begin(min(self.connection.deadline - time.monotonic(), longest)))
+
+    def put_records(self, writes: Sequence[Write]) -> None:
+        for write in writes:
+            self.run_prepared(statements.PUT_RECORD, write.key, write.value, write.expires_at)
+
+    def _run_once(self, statement: str, params: Sequence[object], types: list[int] | None) -> list[Any]:
+        values, formats = arrays.spell_all(params)
+        text = render(statement, self._namespace).encode()
+        self._link.send_query_params(text, values, types, formats, pq.Format.BINARY)
+        return self._rows()
+
+    def _prepare(self, statement: str) -> bytes:
+        name = b"stoker_%d" % len(self._prepared)
+        self._link.send_prepare(name, render(statement, self._namespace).encode())
+        self._await_result()
+        self._prepared[statement] = name
+        return name
+
+    def _rows(self) -> list[Any]:
         result = self._await_result()
         if not result.ntuples:
             return []
@@ -103,24 +146,10 @@ class PostgresSession(BaseSession):
         result.clear()
         return rows
 
-    def _prepare(self, statement: str) -> bytes:
-        name = b"stoker_%d" % len(self._prepared)
-        self.connection.pgconn.send_prepare(name, render(statement, self._namespace).encode())
-        self._await_result()
-        self._prepared[statement] = name
-        return name
-
     def _await_result(self) -> pq.abc.PGresult:
         # A commit that fails comes as a further result, after the rows.
-        results: list[pq.abc.PGresult] = self.connection.wait(generators.execute(self.connection.pgconn))
+        results: list[pq.abc.PGresult] = self.connection.wait(generators.execute(self._link))
         for result in results:
             if result.status not in _SUCCEEDED:
                 raise psycopg.errors.error_from_result(result)
         return results[0]
-
-    def run_script(self, script: str) -> None:
-        self._cursor.execute(script.encode(), binary=False)
-
-    def put_records(self, writes: Sequence[Write]) -> None:
-        for write in writes:
-            self.run_hot(statements.PUT_RECORD, write.key, write.value, write.expires_at)

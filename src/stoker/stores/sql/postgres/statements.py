@@ -46,18 +46,33 @@ _INSERT = f"INSERT INTO {{jobs}} ({_ADDED}, seq) SELECT {_ADDED}, nextval('{{pla
 _GIVEN_ARRAYS = ", ".join(f"?::{_type(name)}[] AS added_{name}" for name in ADDED)
 _INSERT_GIVEN = f"{_INSERT} {unnested('added', ADDED, f'SELECT {_GIVEN_ARRAYS}')} AS added"
 
-INSERT = f"WITH added AS ({_INSERT_GIVEN}) SELECT 1"
+# The client counts a batch that it adds, which is five times as quick.
+_COUNT_GIVEN = "INSERT INTO {counts} SELECT * FROM unnest(?::text[], ?::text[], ?::smallint[], ?::bigint[])"
+# Takes the rows of `changed`: queue, old_lane, old_status, lane and status. One that is gone has no status.
+_COUNT_CHANGED = """
+            INSERT INTO {counts} SELECT * FROM (
+                SELECT queue, unnest(ARRAY[old_lane, lane]), unnest(ARRAY[old_status, status]) AS status,
+                    unnest(ARRAY[-count(*), count(*)])
+                FROM changed GROUP BY queue, old_lane, old_status, lane, changed.status
+            ) AS sides WHERE status IS NOT NULL"""
+
+INSERT = f"WITH added AS ({_INSERT_GIVEN}), counted AS ({_COUNT_GIVEN}) SELECT 1"
 
 # Returns no row for a repeat. A first try that is still under way holds the receipt's lock until it ends.
 _TAKE_RECEIPT = """
     INSERT INTO {receipts} AS last (sender, number) VALUES (?, ?)
     ON CONFLICT (sender) DO UPDATE SET number = excluded.number, made_at = now()
     WHERE last.number < excluded.number RETURNING 1"""
-INSERT_ONCE = f"WITH receipt AS ({_TAKE_RECEIPT}) {_INSERT_GIVEN} WHERE EXISTS (SELECT FROM receipt)"
+INSERT_ONCE = f"""
+    WITH receipt AS ({_TAKE_RECEIPT}), added AS ({_INSERT_GIVEN} WHERE EXISTS (SELECT FROM receipt))
+    {_COUNT_GIVEN} WHERE EXISTS (SELECT FROM receipt)"""
 INSERT_ONE_ONCE = f"""
-    WITH receipt AS ({_TAKE_RECEIPT})
-    INSERT INTO {{jobs}} ({_ADDED}, seq)
-    SELECT {", ".join(f"?::{_type(name)}" for name in ADDED)}, nextval('{{places}}') FROM receipt"""
+    WITH receipt AS ({_TAKE_RECEIPT}), added AS (
+        INSERT INTO {{jobs}} ({_ADDED}, seq)
+        SELECT {", ".join(f"?::{_type(name)}" for name in ADDED)}, nextval('{{places}}') FROM receipt
+        RETURNING queue, lane, status
+    )
+    INSERT INTO {{counts}} SELECT *, 1 FROM added"""
 SWEEP_RECEIPTS = """
     DELETE FROM {receipts} WHERE sender IN (
         SELECT sender FROM {receipts} WHERE made_at < now() - make_interval(secs => ?) FOR UPDATE SKIP LOCKED
@@ -65,6 +80,13 @@ SWEEP_RECEIPTS = """
 
 EXCHANGE = f"SELECT * FROM {{exchange}}({_marks(8 + len(_BATCHES['moved']))})"
 CHANGE = f"SELECT {{change}}({_marks(7 + sum(map(len, _BATCHES.values())))})"
+TRIM = "SELECT {trim}(?, ?, ?, ?, ?)"
+TALLY = "SELECT * FROM {tally}(?, ?)"
+FOLD_COUNTS = """
+    WITH folded AS (
+        DELETE FROM {counts} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {counts} FOR UPDATE SKIP LOCKED)) RETURNING *
+    )
+    INSERT INTO {counts} SELECT queue, lane, status, sum(jobs) FROM folded GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0"""
 
 # The subquery hides the number of keys from the planner, which would otherwise plan each call anew.
 READ = """
@@ -119,6 +141,7 @@ _PLANNER_SETTINGS = (
     "enable_hashjoin = off",
     "enable_mergejoin = off",
     "enable_sort = off",
+    "enable_incremental_sort = off",
     "jit = off",
 )
 
@@ -135,30 +158,26 @@ def begin(timeout: float) -> str:
 
 
 def _route(number: int, route: Route) -> str:
-    if route.target:
-        moves = f"{unnested('moved', _BATCHES['moved'])} AS m"
-        matching = f"WHERE m.route = {number} AND j.id = ANY(ARRAY[m.id]) AND j.token = m.old_token"
-    else:  # a drop has no values of its own, so one walk of the index finds all the rows of a claim
-        drops = f"{unnested('moved', ('id', 'old_token', 'route'))} AS drops WHERE route = {number}"
-        moves = f"(SELECT old_token, array_agg(id) AS ids FROM {drops} GROUP BY old_token) AS m"
-        matching = "WHERE j.id = ANY(m.ids) AND j.token = m.old_token"
-    if route.source == route.target:
+    moves = unnested("moved", _BATCHES["moved"] if route.target else ("id", "old_token", "route"))
+    action, arrival = f"DELETE FROM {route.source} AS j USING", ""
+    returned = "j.lane AS old_lane, j.status AS old_status"
+    if route.target is None:
+        returned += ", j.id, j.queue, j.lane, NULL::smallint AS status"
+    elif route.target == route.source:
         changes = ", ".join(f"{name} = m.{name}" for name in MOVABLE)
-        action = f"UPDATE {route.source} AS j SET {changes}\n            FROM {moves}"
+        action = f"UPDATE {route.source} AS j SET old_lane = j.lane, old_status = j.status, {changes} FROM"
+        returned = "j.old_lane, j.old_status, j.id, j.queue, j.lane, j.status"
     else:
-        action = f"DELETE FROM {route.source} AS j USING {moves}"
-    returned, arrival = "j.id", ""
-    if route.target not in (None, route.source):
-        returned = ", ".join([f"j.{name}" for name in FIXED] + [f"m.{name}" for name in MOVABLE])
+        returned += "".join([f", j.{name}" for name in FIXED] + [f", m.{name}" for name in MOVABLE])
         columns = ", ".join(FIXED + MOVABLE)
-        arrival = f", arrived AS (\n            INSERT INTO {route.target} ({columns}) SELECT * FROM moved\n        )"
+        arrival = f", arrived AS (INSERT INTO {route.target} ({columns}) SELECT {columns} FROM changed)"
     return f"""    IF {number} = ANY(moved_route) THEN
-        WITH moved AS (
-            {action}
-            {matching}
+        WITH changed AS (
+            {action} {moves} AS m
+            WHERE m.route = {number} AND j.id = ANY(moved_id) AND j.id = m.id AND j.token = m.old_token
             RETURNING {returned}
-        ){arrival}
-        SELECT done || array_agg(id) INTO done FROM moved;
+        ){arrival}, counted AS ({_COUNT_CHANGED})
+        SELECT done || array_agg(id) INTO done FROM changed;
     END IF;"""
 
 
@@ -170,6 +189,8 @@ SCHEMA_PARTS = {
     },
     "moved_arguments": ", ".join(f"moved_{name}" for name in _BATCHES["moved"]),
     "insert_from": _INSERT,
+    "count_changed": _COUNT_CHANGED,
+    "keeps_counts": "PERFORM set_config('stoker.keeps_counts', 'on', true)",
     "move_routes": "\n".join(_route(number, route) for number, route in enumerate(ROUTES)),
     "planner_settings": "".join(
         f"\n    SET {setting}" for setting in (*_PLANNER_SETTINGS, "plan_cache_mode = force_generic_plan")

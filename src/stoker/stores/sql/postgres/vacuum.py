@@ -34,6 +34,4 @@ class Vacuum:
     def _run(self) -> None:
         with closing(self._connect()) as session:
             session.connection.deadline = time.monotonic() + _PATIENCE
-            session.run("VACUUM (SKIP_LOCKED) {jobs}")
-            # This only marks the new pages as settled, so that counts can answer from an index.
-            session.run("VACUUM (SKIP_LOCKED, INDEX_CLEANUP off, TRUNCATE off) {history}")
+            session.run("VACUUM (SKIP_LOCKED) {jobs}, {counts}")
