@@ -44,7 +44,7 @@ PARTS = {
         Call("deep page", lambda s, on, x: on(app.jobs).query(cursor=x), "GET /api/jobs?page[cursor]={x}",
              "jobs --cursor {x}", lambda s: s.deep_cursor),
         Call("a queue's failed", lambda s, on, x: on(app.jobs).query(queue="queue0", status="failed"),
-             "GET /api/jobs?filter[queue]=queue0&filter[status]=failed"),
+             "GET /api/jobs?filter[queue]=queue0&filter[status]=failed", before=Scene.filled),
         Call("page by end", lambda s, on, x: on(app.jobs).query(sort="-finished_at"),
              "GET /api/jobs?sort=-finished_at"),
         Call("page of old cancelled", lambda s, on, x: on(app.jobs).query(status="cancelled"),

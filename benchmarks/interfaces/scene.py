@@ -26,6 +26,9 @@ class Scene:
         """Past every job that waits."""
         return app.jobs.query(status="completed", limit=1).next_cursor
 
+    def filled(self) -> None:
+        app.settings.need_jobs("A filled store")
+
     def file(self, lines: int) -> Path:
         (path := self.folder / "jobs.jsonl").write_text(f"{json.dumps(self.arguments)}\n" * lines)
         return path
@@ -55,6 +58,7 @@ class Scene:
         app.jobs.cancel(queue="new")
 
     def pushed(self) -> None:
+        app.settings.need_jobs("Taking a message")
         self.inbox.push(self.arguments)
 
     def taken(self) -> Delivery | None:
