@@ -59,10 +59,6 @@ def scrubbed(text: str, raw_arguments: bytes = b"") -> str:
     return _IN_QUERY.sub(_without_value, text) if "=" in text and ("?" in text or "://" in text) else text
 
 
-def holds_secrets(raw_arguments: bytes) -> bool:
-    return bool(_secrets_in(raw_arguments))
-
-
 def _without_password(url: re.Match[str]) -> str:
     """A port is no password, even if an "@" comes later."""
     start = host.end() if (host := _HOST_AND_PORT.match(url[0])) else 0

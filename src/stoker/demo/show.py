@@ -10,10 +10,10 @@ from pathlib import Path
 from rich.live import Live
 
 from stoker import ProcessDied
-from stoker.cli.counts import counts_by
 from stoker.cli.tables import new_console
 from stoker.cli.tether import Tethered
 from stoker.demo import screen, shop
+from stoker.summaries import counts_by
 
 NAMESPACE = "stoker_demo"
 _BETWEEN_ORDERS = 0.03
