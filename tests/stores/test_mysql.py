@@ -8,12 +8,13 @@ from functools import partial
 import pytest
 
 from stoker import App, ConfigError, StoreUnavailable
-from stoker.stores.rows import BLOCKED, COMPLETED, WAITING, Release, Step, Write
+from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, WAITING, Release, Step, Write
 from tests.api.tools import apps_at
 from tests.api.tour import take_tour
 from tests.support.places import MYSQL_KINDS, Place, kinds, start_or_skip, wait_for
 
 from .tools import (
+    HOUR,
     add,
     add_many,
     claim,
@@ -183,10 +184,6 @@ def test_long_keys_are_kept_whole_or_refused(store):
 @both
 def test_a_large_step_takes_few_statements(connect):
     store = connect(pool_size=1)
-
-    def statements():
-        return int(store.reading(lambda session: session.run("SHOW SESSION STATUS LIKE 'Questions'"))[0][1])
-
     rows, keys = add_many(store, 1000), [f"permit:{number}" for number in range(1000)]
     step = Step(
         dict.fromkeys(keys),
@@ -194,9 +191,9 @@ def test_a_large_step_takes_few_statements(connect):
         [move(store, row, BLOCKED, parked_on=key) for row, key in zip(rows, keys, strict=True)],
         releases=[Release(key, 1, new_token()) for key in keys[:900]],
     )
-    before = statements()
+    before = tally_of(store, "Questions")
     assert store.change([step]) == [True]
-    assert statements() - before < 30
+    assert tally_of(store, "Questions") - before < 30
     assert counts(store) == {WAITING: 900, BLOCKED: 100}
 
 
@@ -213,17 +210,30 @@ def test_the_list_of_parked_rows_follows_every_way_in_and_out(store, place, by_h
     assert [(id.decode(), tag) for id, tag in listed] == [(retagged.id, b"b"), (kept.id, b"a"), (parking.old.id, b"b")]
 
 
+def tally_of(store, name):
+    """For a store with one connection."""
+    return int(store.reading(lambda session: session.run(f"SHOW SESSION STATUS LIKE '{name}'"))[0][1])
+
+
 @both
 def test_a_claim_reads_few_more_rows_than_it_has_room_for(connect):
     store = connect(pool_size=1)
-
-    def rows_read():
-        return int(store.reading(lambda session: session.run("SHOW SESSION STATUS LIKE 'Handler_read_next'"))[0][1])
-
     rows = add_many(store, 300, payload=bytes(5000))
-    before = rows_read()
+    before = tally_of(store, "Handler_read_next")
     assert ids(claim(store, limit=300, max_bytes=100_000)) == ids(rows[:20])
-    assert rows_read() - before < 100
+    assert tally_of(store, "Handler_read_next") - before < 100
+
+
+@both
+def test_a_look_at_many_lanes_reads_only_their_heads(connect):
+    store = connect(pool_size=1)
+    later = store.clock.now() + HOUR
+    store.add([new_row(queue="a") for _ in range(2000)])
+    store.add([new_row(queue="é", status=DELAYED, run_at=later - number) for number in range(2000)])
+    before = tally_of(store, "Handler_read_next")
+    assert store.exchange([], claim_of("b", "c", "é", "z", "ü")).next_due == later - 1999
+    assert [row.queue for row in claim(store, "b", "z", "a", "é", limit=1)] == ["a"]
+    assert tally_of(store, "Handler_read_next") - before < 20
 
 
 @both

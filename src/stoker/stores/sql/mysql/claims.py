@@ -25,7 +25,7 @@ def exchange(
     session: MysqlSession, moves: Sequence[Move], claim: Claim | None, now: int, lock_rows: LockRows
 ) -> Exchanged:
     wants = claim.wants if claim and claim.limit > 0 else ()
-    looking = [session.write.outlook(wants, now)] if wants else []
+    looking = list(session.write.outlook(wants, now))
     # A stale move is rare, so the moves are first tried as if there were none.
     moving = session.moving(moves)
     answers = session.ask([text for text, _ in moving] + looking)
@@ -39,7 +39,8 @@ def exchange(
         answers = session.ask(looking)
     if claim is None or not wants:
         return Exchanged([], stale)
-    due_times = {wants[number]: due for number, due in sorted(answers[-1].rows)}
+    outlook = sorted(row for answer in answers[-len(looking) :] for row in answer.rows)
+    due_times = {wants[number]: due for number, due in outlook}
     next_due = _promote(session, due_times, now)
     return Exchanged(_take(session, list(due_times), claim, now), stale, next_due)
 
@@ -61,9 +62,7 @@ def _promote(session: MysqlSession, due_times: dict[Want, int | None], now: int)
 def _worth_trying(session: MysqlSession, wants: Sequence[Want]) -> Iterator[Want]:
     # A busy worker fills its claim from the first lane, and an idle one must not ask for each of the others.
     yield from wants[:1]
-    if others := wants[1:]:
-        (occupied,) = session.select([session.write.occupied(others)])
-        yield from (want for want, has_rows in zip(others, occupied, strict=True) if has_rows)
+    yield from (wants[1 + number] for (number,) in sorted(session.select(session.write.occupied(wants[1:]))))
 
 
 def _take(session: MysqlSession, wants: Sequence[Want], claim: Claim, now: int) -> list[Row]:

@@ -108,11 +108,6 @@ def _packed_row(claim: Claim, now: int) -> str:
     return f"""IFNULL({small}, CONCAT('"', id, ' ', length(payload), '"'))"""
 
 
-def _lane(jobs: str, status: int, want: Want) -> str:
-    where = f"status = {status} AND queue = {literal(want.queue)} AND lane = {literal(want.lane)}"
-    return f"FROM {jobs} FORCE INDEX (by_place) WHERE {where}"
-
-
 def _columns(items: Sequence[object], names: Sequence[str]) -> dict[str, list[Any]]:
     return {name: list(map(attrgetter(name), items)) for name in names}
 
@@ -192,27 +187,38 @@ class Statements:
 
     # Claims.
 
-    def outlook(self, wants: Sequence[Want], now: int) -> str:
-        """For each lane that is not held back: its number, and when its next delayed row is due."""
-        return " UNION ALL ".join(
-            f"SELECT {number}, (SELECT turn {_lane(self._jobs, DELAYED, want)} ORDER BY turn LIMIT 1) FROM DUAL "
-            f"WHERE NOT EXISTS (SELECT 1 FROM {self._records} WHERE `key` = {literal(want.unless)} "
-            f"AND expires_at NOT BETWEEN 1 AND {now})"
-            for number, want in enumerate(wants)
-        )
+    def _lane(self, status: int, queue: str, lane: str) -> str:
+        return f"FROM {self._jobs} FORCE INDEX (by_place) WHERE status = {status} AND queue = {queue} AND lane = {lane}"
 
-    def occupied(self, wants: Sequence[Want]) -> str:
-        return "SELECT " + ", ".join(f"EXISTS (SELECT 1 {_lane(self._jobs, WAITING, want)})" for want in wants)
+    def _lanes(self, wants: Sequence[Want], status: int) -> Iterator[tuple[Batch, str]]:
+        """As batches, since planning a query for each lane takes far longer than running it."""
+        columns = {"number": range(len(wants)), **_columns(wants, Want.__struct_fields__)}
+        for batch in batches(columns, self.packet_limit) if wants else ():
+            yield batch, self._lane(status, batch.values["queue"], batch.values["lane"])
+
+    def outlook(self, wants: Sequence[Want], now: int) -> Iterator[str]:
+        """For each lane that is not held back: its number, and when its next delayed row is due."""
+        for batch, lane in self._lanes(wants, DELAYED):
+            # The index gives the order. Asked for it, a dependent subquery would sort the whole lane.
+            yield (
+                f"SELECT {batch.values['number']}, (SELECT turn {lane} LIMIT 1) FROM {batch.table} "
+                f"WHERE (SELECT 1 FROM {self._records} WHERE `key` = {batch.values['unless']} "
+                f"AND expires_at NOT BETWEEN 1 AND {now}) IS NULL"
+            )
+
+    def occupied(self, wants: Sequence[Want]) -> Iterator[str]:
+        for batch, lane in self._lanes(wants, WAITING):
+            yield f"SELECT {batch.values['number']} FROM {batch.table} WHERE (SELECT 1 {lane} LIMIT 1)"
 
     def lock_due(self, want: Want, now: int, limit: int) -> str:
-        due = f"{_lane(self._jobs, DELAYED, want)} AND turn <= {now}"
+        due = f"{self._lane(DELAYED, literal(want.queue), literal(want.lane))} AND turn <= {now}"
         return f"SELECT id {due} ORDER BY turn LIMIT {limit} FOR UPDATE SKIP LOCKED"
 
     def promote(self, ids: Sequence[str]) -> Iterator[str]:
         return self._update(ids, f"status = {WAITING}")
 
     def lock_head(self, want: Want, claim: Claim, now: int, limit: int) -> str:
-        head = f"{_lane(self._jobs, WAITING, want)} ORDER BY turn, seq, id LIMIT {limit}"
+        head = f"{self._lane(WAITING, literal(want.queue), literal(want.lane))} ORDER BY turn, seq, id LIMIT {limit}"
         return f"SELECT {_packed_row(claim, now)} {head} FOR UPDATE SKIP LOCKED"
 
     def activate(self, ids: Sequence[str], claim: Claim, now: int) -> Iterator[str]:
