@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from stoker import DependencyFailed, Fatal, InvalidArguments, JobFailed, Keep, NotFound, TooLarge, current_job
+from stoker.engine import flows
 from stoker.testing import drain
 from tests.api.tools import PATIENCE, echo_task, in_loop, leftovers, total
 from tests.support.places import wait_for
@@ -262,6 +263,22 @@ def test_a_result_outlives_its_job_for_as_long_as_it_is_needed(app, node, broken
     assert last.result(0) == "b(2030-01-02,a)"
     with pytest.raises(NotFound, match="no job"):
         last.retry()
+
+
+def test_inputs_may_be_short_or_long_and_follow_a_parent_that_runs_again(app):
+    results = ["", "x" * 5_000, "short", "y" * 300, "", "z" * 300]
+    parent = app.task(lambda: results.pop(0), name="parent")
+    parents = [parent.enqueue() for _ in range(3)]
+    last = app.task(lambda: current_job().inputs, name="last").using(after=parents, delay=60).enqueue()
+    drain(app)
+    assert [result for _, result in flows.results_for(app.store, last.after)] == [
+        b'""',
+        b'"%s"' % (b"x" * 5_000),
+        b'"short"',
+    ]
+    app.jobs.retry(name="parent", status="completed")
+    drain(app, advance=61)
+    assert (last.result(0), leftovers(app)) == (["y" * 300, "", "z" * 300], {})
 
 
 def test_nothing_is_left_once_a_failed_flow_is_pruned_or_deleted(app, node, diamond, broken):

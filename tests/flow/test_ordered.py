@@ -5,8 +5,9 @@ from random import Random
 import pytest
 
 from stoker import Backoff, ConfigError, Fatal, current_job
-from stoker.engine import admission, moves
+from stoker.engine import moves
 from stoker.testing import drain
+from stoker.worker import intake
 from tests.api.tools import leftovers, recording_task
 
 
@@ -47,9 +48,11 @@ def test_order_beats_priority_and_delay(app, step, runs):
     assert runs == ["a1", "a2", "a3", "a4"]
 
 
-def test_order_holds_over_a_long_intake_of_mixed_priorities(app, step, runs, monkeypatch):
-    monkeypatch.setattr("stoker.engine.admission.INTAKE_BATCH", 5)
-    app.enqueue_many(step.using(priority=n * 7 % 3 if n % 5 else n).prepare("a", n) for n in range(40))
+@pytest.mark.parametrize(("limit", "value", "lowest"), [("BATCH", 5, -1), ("_BATCH_BYTES", 100, 1 - 2**31)])
+def test_order_holds_over_a_long_intake_of_mixed_priorities(app, step, runs, monkeypatch, limit, value, lowest):
+    monkeypatch.setattr(intake, limit, value)
+    app.enqueue_many(step.using(priority=lowest + n * 7 % 3 if n % 5 else n).prepare("a", n) for n in range(40))
+    assert len(intake.first_in(app.store, ["default"], "intake")) == 5
     drain(app)
     assert runs == [f"a{n}" for n in range(40)]
 
@@ -133,15 +136,15 @@ def test_without_a_key_the_queue_is_one_line(local):
 
 
 def test_a_job_that_comes_to_be_awaited_as_it_is_admitted_keeps_its_place(app, step, runs, monkeypatch):
-    jobs, intake = app.enqueue_many(step.prepare("a", n) for n in range(3)), admission.intake
+    jobs, first_in = app.enqueue_many(step.prepare("a", n) for n in range(3)), intake.first_in
 
     def then_await_the_first(*args):
-        rows = intake(*args)
+        rows = first_in(*args)
         monkeypatch.undo()
         step.using(after=jobs[0]).enqueue("b", 0)
         return rows
 
-    monkeypatch.setattr(admission, "intake", then_await_the_first)
+    monkeypatch.setattr(intake, "first_in", then_await_the_first)
     drain(app)
     assert [run for run in runs if run != "b0"] == ["a0", "a1", "a2"]
 

@@ -28,7 +28,7 @@ from .tasks import build_app
 
 STORES = ("sqlite", *DURABLE_KINDS)
 _LIVE = ["waiting", "delayed", "blocked", "active"]
-_TRANSIENT_RECORDS = ("gate:", "line:", "unique:", "parent:", "dependants:", "result:", "inputs:")
+_TRANSIENT_RECORDS = ("gate:", "line:", "unique:", "parent:", "dependants:", "result:", "inputs:", "cascade:")
 
 
 def server_for(store: str) -> AbstractContextManager:

@@ -6,30 +6,13 @@ the jobs in the order in which they were enqueued, whoever sent them and through
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
 
 from stoker.engine import flows, lines, moves, uniques
 from stoker.engine.draft import Draft
 from stoker.engine.formats import Notes, read_notes
 from stoker.errors import DependencyFailed, KeyTaken, NotFound, StokerError
-from stoker.stores.contract import Store
-from stoker.stores.rows import (
-    CANCELLED,
-    DELAYED,
-    FAILED,
-    INTAKE_LANE,
-    LAST_SEQ,
-    WAITING,
-    Filter,
-    Move,
-    Order,
-    Position,
-    Row,
-)
-
-INTAKE_BATCH = 1_000
+from stoker.stores.rows import CANCELLED, DELAYED, FAILED, INTAKE_LANE, WAITING, Move, Row
 
 
 class Admission(Move, kw_only=True):
@@ -39,9 +22,10 @@ class Admission(Move, kw_only=True):
     joins_line: bool = False  # only for one that was read from the head of the intake
 
 
-def _place(draft: Draft, job_id: str, notes: Notes, *, joins_line: bool) -> Move:
-    row = draft.rows([job_id])[job_id]
-    notes.is_awaited = read_notes(row.notes).is_awaited  # it may have come to be in this very draft
+def _place(draft: Draft, row: Row, notes: Notes, *, joins_line: bool) -> Move:
+    if row.id in draft.moves or row.id in draft.adds:  # it may have come to be awaited in this very draft
+        row = draft.rows([row.id])[row.id]
+        notes.is_awaited = read_notes(row.notes).is_awaited
     lane = INTAKE_LANE if notes.unread or notes.line else moves.home_lane(row)
     if notes.has_parents and (inputs := flows.link(draft, row)).done < inputs.total:
         if inputs.failed:  # a row cannot be added as failed
@@ -64,7 +48,7 @@ def add(draft: Draft, rows: Sequence[Row], dependants: Sequence[Row]) -> list[Ro
     if missing := flows.load(draft, dependants):
         raise no_such_parent(missing[0])
     for row in dependants:
-        draft.move(_place(draft, row.id, read_notes(row.notes), joins_line=False))
+        draft.move(_place(draft, row, read_notes(row.notes), joins_line=False))
     flows.check_fan_out(draft, dependants)
     return [row for row in dependants if flows.inputs_of(draft, row.id).failed]
 
@@ -80,7 +64,7 @@ def admit(draft: Draft, admissions: Sequence[Admission]) -> list[Move]:
         if holder := uniques.holder_besides(draft, each.old, notes):
             endings.append((job_id, CANCELLED, KeyTaken(f"It is a duplicate of job {holder}.")))
             continue
-        draft.move(_place(draft, job_id, notes, joins_line=each.joins_line))
+        draft.move(_place(draft, each.old, notes, joins_line=each.joins_line))
         if notes.has_parents and (failure := flows.failure_among(draft, each.old)):
             endings.append((job_id, FAILED, failure))
     rows = draft.rows([job_id for job_id, *_ in endings])
@@ -101,7 +85,7 @@ def readmit(draft: Draft, move: Move, notes: Notes) -> StokerError | None:
     if holder := uniques.holder_besides(draft, row, notes):
         return KeyTaken(f"Job {row.id} ({row.name}) cannot be retried: job {holder} has its unique key by now.")
     draft.move(move)
-    draft.move(_place(draft, row.id, notes.for_life(), joins_line=False))
+    draft.move(_place(draft, row, notes.for_life(), joins_line=False))
     if notes.has_parents:
         flows.inputs_of(draft, row.id).retries += 1
     return None
@@ -111,26 +95,7 @@ def wait_again(draft: Draft, row: Row) -> None:
     """Park a dependant whose parent is being retried, unless it has got as far as a worker, a gate or a line."""
     notes = read_notes(row.notes)
     if row.status in (WAITING, DELAYED) and not (notes.holds or notes.waits or notes.turn):
-        draft.move(_place(draft, row.id, notes, joins_line=False))
-
-
-def intake(store: Store, queues: Sequence[str], lane: str = INTAKE_LANE) -> list[Row]:
-    """The first jobs in this lane of these queues, in the order enqueued."""
-    where, order = Filter(queues, [WAITING, DELAYED], lane=lane), Order("place")
-    oldest: list[Row] = []
-    after: Position | None = None
-    while True:
-        rows = list(islice(chain.from_iterable(store.find(where, order, after, INTAKE_BATCH)), INTAKE_BATCH))
-        oldest = earliest(oldest + rows)
-        if len(rows) < INTAKE_BATCH:
-            return oldest
-        # The index goes by priority first, so older jobs may stand under a lower one.
-        priority, seq, job_id = order.position(rows[-1])
-        after = (priority, LAST_SEQ if rows[0].priority == rows[-1].priority else seq, job_id)
-
-
-def earliest(rows: Iterable[Row]) -> list[Row]:
-    return heapq.nsmallest(INTAKE_BATCH, rows, key=lambda row: (row.seq, row.id))
+        draft.move(_place(draft, row, notes, joins_line=False))
 
 
 def link_if_unadmitted(row: Row, now: int) -> Admission | None:

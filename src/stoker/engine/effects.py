@@ -12,11 +12,25 @@ from stoker.engine.formats import Notes, read_notes
 from stoker.engine.gates import Request
 from stoker.errors import StokerError
 from stoker.stores.contract import Store
-from stoker.stores.rows import Move
+from stoker.stores.rows import COMPLETED, Move
 
 
 def _with_notes(made: Iterable[Move]) -> list[tuple[Move, Notes]]:
     return [(move, read_notes(move.old.notes)) for move in made]
+
+
+def _records_of_endings(made: Iterable[tuple[Move, Notes]]) -> list[str]:
+    """Those that are sure to be needed. Reading them together saves round trips."""
+    keys = []
+    for move, notes in made:
+        if move.old.status != COMPLETED == move.new.status:
+            if notes.turn:
+                keys.append(notes.line)
+            if notes.is_awaited:
+                keys.append(flows.PARENTS + move.old.id)
+            if notes.has_parents:
+                keys += [flows.INPUTS + move.old.id, *[flows.PARENTS + each for each in flows.parents_of(move.old)]]
+    return keys
 
 
 class Effects:
@@ -40,7 +54,7 @@ class Effects:
                 revivals.append(move)
             else:
                 others.append((move, read_notes(move.old.notes)))
-        draft.load(gates.records_of(others, requests) + [notes.line for _, notes in others if notes.turn])
+        draft.load(gates.records_of(others, requests) + _records_of_endings(others))
 
         # Leaving comes first, so that a permit can pass from one job to the next within one step.
         self._follow(others)

@@ -1,10 +1,12 @@
 """Jobs that wait for others. A parent is a job that is awaited, and its dependants are those that await it.
 
-parent:ID           how the parent stands, and who has yet to hear of its success
-dependants:ID:N     more of those, a page at a time, so that adding one costs the same however many there are
-result:ID           the parent's name and result, which outlive its row
-inputs:ID           how many of a dependant's parents are done; the dependant is parked on this name
-linking:ID          a dependant that came in a caller's transaction, and may not be linked yet
+    parent:ID           how the parent stands, who has yet to hear of its success, and its result if that is short
+    dependants:ID:N     more of those, a page at a time, so that adding one costs the same however many there are
+    result:ID           the parent's name and a longer result; either kind outlives its row
+    inputs:ID           how many of a dependant's parents are done; the dependant is parked on this name
+    linking:ID          a dependant that came in a caller's transaction, and may not be linked yet
+
+Here they are linked. `cascades` and `unlinking` have what follows from their endings.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ UNFINISHED, DELETED = 0, -1  # a parent's status, besides those of finished rows
 MAX_DEPENDANTS = 20_000
 
 _PAGE = 200
+_SHORT_RESULT = 256
 _FATES = {FAILED: "failed", CANCELLED: "was cancelled", DELETED: "was deleted, or never stored"}
 
 
@@ -36,7 +39,8 @@ class Parent(Record):
     status: int = UNFINISHED
     dependants: list[str] = field(default_factory=list)
     pages: int = 0
-    has_result: bool = False
+    result: bytes = b""
+    has_result: bool = False  # in a record of its own
 
     @property
     def reach(self) -> int:
@@ -65,8 +69,10 @@ class Parent(Record):
         self.dependants, self.pages = [], 0
 
     def keep_result(self, draft: Draft, row: Row) -> None:
-        if row.result or self.has_result:
-            self.has_result = True
+        if len(row.result) <= _SHORT_RESULT and not self.has_result:
+            self.result = row.result
+        else:
+            self.result, self.has_result = b"", True
             draft.write(RESULTS + row.id, b"%s\n%s" % (row.name.encode(), row.result))
 
     def close(self, draft: Draft, key: str) -> int | None:
@@ -186,6 +192,9 @@ def count_done(store: Store, row: Row) -> int:
 
 def results_for(store: Store, ids: Sequence[str]) -> list[tuple[str, bytes]]:
     """The name and the result of each parent. The result is empty if there is none."""
-    found = store.read([RESULTS + job_id for job_id in dict.fromkeys(ids)]) if ids else {}
-    parts = [found.get(RESULTS + job_id, b"").partition(b"\n") for job_id in ids]
-    return [(name.decode(), result) for name, _, result in parts]
+    found = store.read([PARENTS + job_id for job_id in dict.fromkeys(ids)]) if ids else {}
+    parents = {job_id: decode_record(Parent, found.get(PARENTS + job_id)) for job_id in ids}
+    if longer := [RESULTS + job_id for job_id, parent in parents.items() if parent.has_result]:
+        for key, raw in store.read(longer).items():
+            parents[key.removeprefix(RESULTS)].result = raw.partition(b"\n")[2]
+    return [(parents[job_id].name, parents[job_id].result) for job_id in ids]

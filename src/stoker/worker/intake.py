@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -14,13 +17,17 @@ from stoker.engine.admission import Admission
 from stoker.engine.formats import Notes, read_notes, read_options
 from stoker.engine.settle import carry_on, decide_and_settle, settle
 from stoker.errors import StokerError
-from stoker.stores.rows import FAILED, Move, Row, Step, Write
+from stoker.stores.contract import Store
+from stoker.stores.rows import DELAYED, FAILED, INTAKE_LANE, WAITING, Filter, Move, Order, Position, Row, Step, Write
 from stoker.worker.lanes import Lanes
 from stoker.worker.plans import plan_for
 
 if TYPE_CHECKING:
     from stoker.app import App
 
+BATCH = 1_000
+_BATCH_BYTES = 16 << 20
+_LOWEST_PRIORITY = -(2**31)
 _CASCADES_EVERY = 2.0  # for those that other processes have left
 
 
@@ -52,10 +59,10 @@ class Intake:
         self._cascades_due = 0.0
 
     def _first_rows(self) -> list[Row]:
-        rows = admission.intake(self._store, self._lanes.queues)
+        rows = first_in(self._store, self._lanes.queues, INTAKE_LANE)
         # After reading that, since a worker that lacks a task may have just set an earlier job aside.
         for queue, task in self._lanes.set_aside_for_us(afresh=bool(rows)):
-            rows = admission.earliest(rows + admission.intake(self._store, [queue], records.side_intake(task)))
+            rows = _earliest(rows + first_in(self._store, [queue], records.side_intake(task)))
         return rows
 
     def _admit(self, rows: list[Row]) -> Admitted:
@@ -97,3 +104,34 @@ class Intake:
 
 def _endings(made: list[Move]) -> list[Move]:
     return [move for move in made if move.new.finished_at]
+
+
+def first_in(store: Store, queues: Sequence[str], lane: str) -> list[Row]:
+    """A batch of the first jobs in this lane of these queues, in the order enqueued."""
+    where, order = Filter(queues, [WAITING, DELAYED], lane=lane), Order("place")
+    oldest: list[Row] = []
+    after: Position | None = None
+    while True:
+        # In pages of 50, 200 and 800, unless the payloads turn out to be large.
+        rows, is_full = _batch_of(chain.from_iterable(store.find(where, order, after, 50)))
+        oldest = _earliest(oldest + rows)
+        if not is_full or rows[0].priority == _LOWEST_PRIORITY:
+            return oldest
+        # The index goes by priority first, so older jobs may stand under a lower one.
+        last = rows[-1]
+        after = (1 - last.priority, 0, "") if rows[0].priority == last.priority else order.position(last)
+
+
+def _batch_of(rows: Iterable[Row]) -> tuple[list[Row], bool]:
+    """The first of these, and whether they fill a batch."""
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.payload)
+        if len(batch) == BATCH or size >= _BATCH_BYTES:
+            return batch, True
+    return batch, False
+
+
+def _earliest(rows: list[Row]) -> list[Row]:
+    return _batch_of(sorted(rows, key=attrgetter("seq", "id")))[0]
