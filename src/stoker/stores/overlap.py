@@ -15,13 +15,15 @@ def overlapped(
 ) -> Exchanged:
     if claim is None or len(moves) < _WORTH_A_THREAD or any(map(_may_affect_claims, moves)):
         return exchange(moves, claim)
-    with ThreadPoolExecutor(1, "stoker-moves") as thread:
+    # The claim goes first: it takes longest, and the moves can be spelt out while the server works on it.
+    with ThreadPoolExecutor(1, "stoker-claim") as thread:
         try:
-            moving = thread.submit(exchange, moves, None)
+            claiming = thread.submit(exchange, (), claim)
         except RuntimeError:  # the interpreter is ending, and starts no more threads
             return exchange(moves, claim)
-        exchanged = exchange((), claim)
-    exchanged.stale = moving.result().stale
+        stale = exchange(moves, None).stale
+    exchanged = claiming.result()
+    exchanged.stale = stale
     return exchanged
 
 
