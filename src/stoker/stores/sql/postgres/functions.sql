@@ -35,6 +35,9 @@ DECLARE
     stale_ids text[];
     due bigint;
     picked tid[];
+    turns bigint[];
+    sizes integer[];
+    bytes bigint;
 BEGIN
     $keeps_counts;
     IF cardinality(moved_id) > 0 THEN
@@ -68,22 +71,25 @@ BEGIN
             END IF;
         END IF;
 
-        -- Lock and count first, on narrow rows. The update then finds them all in one scan.
-        WITH head AS (
-            SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
-                SELECT ready.* FROM unnest(queues, want_lanes) AS w(queue, lane), LATERAL (
-                    SELECT ctid AS address, queue, lane, octet_length(payload) AS size FROM {jobs}
-                    WHERE status = 0 AND queue = w.queue AND lane = w.lane
-                    ORDER BY priority DESC, seq LIMIT most_jobs FOR UPDATE SKIP LOCKED
-                ) AS ready LIMIT most_jobs
-            ) AS locked
-        ), changed AS (
-            SELECT address, queue, lane AS old_lane, 0 AS old_status, lane, 3 AS status
-            FROM head WHERE bytes_before < greatest(most_bytes, 1)
-        ), counted AS ($count_changed)
-        SELECT array_agg(address) INTO picked FROM changed;
+        SELECT array_agg(address), array_agg(turn), array_agg(size), sum(size) INTO picked, turns, sizes, bytes FROM (
+            SELECT ready.*, w.turn FROM unnest(queues, want_lanes) WITH ORDINALITY AS w(queue, lane, turn), LATERAL (
+                SELECT ctid AS address, octet_length(payload) AS size FROM {jobs}
+                WHERE status = 0 AND queue = w.queue AND lane = w.lane
+                ORDER BY priority DESC, seq LIMIT most_jobs FOR UPDATE SKIP LOCKED
+            ) AS ready LIMIT most_jobs
+        ) AS locked;
+        IF bytes > most_bytes THEN
+            picked := picked[:(
+                SELECT count(*) + 1 FROM (
+                    SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS so_far FROM unnest(sizes) AS size
+                ) AS running WHERE so_far < most_bytes
+            )];
+        END IF;
 
         IF picked IS NOT NULL THEN
+            INSERT INTO {counts}
+            SELECT queues[turn], want_lanes[turn], unnest(ARRAY[0, 3]), unnest(ARRAY[-count(*), count(*)])
+            FROM (SELECT unnest(turns[:cardinality(picked)]) AS turn) AS taken GROUP BY turn;
             RETURN QUERY UPDATE {jobs}
             SET status = 3, worker = claimer, token = claim_token, started_at = now, attempt = attempt + 1
             WHERE ctid = ANY(picked)
