@@ -54,8 +54,8 @@ class Shelf(NamedTuple):
     def table(self) -> str:
         return table_of(self.stored_as)
 
-    def has_status(self, column: str = "status") -> Statement:
-        text = f"{column} = {self.stored_as}"
+    def has_status(self) -> Statement:
+        text = f"status = {self.stored_as}"
         if self.stored_as != DELAYED:
             return Statement(text)
         sign = "<=" if self.shown_as == WAITING else ">"
@@ -100,20 +100,24 @@ def _among(column: str, values: Sequence[str] | None) -> list[Statement]:
     return [] if values is None else [Statement(f"{column} IN ({', '.join('?' * len(values))})", values)]
 
 
-def _in_lanes(where: Filter, suffix: str = "") -> list[Statement]:
+def _in_lanes(where: Filter) -> list[Statement]:
     """The conditions that a shelf's index decides, besides the status."""
-    terms = _among(f"queue{suffix}", where.queues)
+    terms = _among("queue", where.queues)
     if where.messages is not None:
-        terms.append(Statement(f"lane{suffix} {'=' if where.messages else '<>'} ?", [MESSAGE_LANE]))
+        terms.append(Statement("lane = ?" if where.messages else "lane <> ?", [MESSAGE_LANE]))
     if where.lane is not None:
-        terms.append(Statement(f"lane{suffix} = ?", [where.lane]))
+        terms.append(Statement("lane = ?", [where.lane]))
     return terms
 
 
-def _narrowing(where: Filter) -> list[Statement]:
-    """The other conditions."""
+def _between_ids(where: Filter) -> list[Statement]:
     bounds = (("id >= ?", where.id_from), ("id < ?", where.id_below))
-    return _among("name", where.names) + [Statement(text, [bound]) for text, bound in bounds if bound is not None]
+    return [Statement(text, [bound]) for text, bound in bounds if bound is not None]
+
+
+def _narrowing(where: Filter) -> list[Statement]:
+    """The conditions that it does not."""
+    return [*_among("name", where.names), *_between_ids(where)]
 
 
 # Finding.
@@ -187,10 +191,13 @@ class _TablePage:
         return [_within(whole, self._sort(shelf)) for shelf in self._shelves]
 
     def _walk(self, more: Sequence[Statement]) -> Statement:
-        terms = [*_in_lanes(self._where, " || ''"), *_narrowing(self._where), *more]
-        if self._where.statuses is not None:
-            terms.append(_joined(" OR ", [shelf.has_status("status + 0") for shelf in self._shelves], "({})", "({})"))
-        source = _source(self._table, [*terms, *_beyond(self._order, Layout(), self._after)] or [Statement("1 = 1")])
+        where = self._where
+        statuses = _joined(" OR ", [shelf.has_status() for shelf in self._shelves], "({})", "({})")
+        # In this form a planner finds no other index for them, and expects nearly every row to pass.
+        tests = [statuses, *_in_lanes(where), *_among("name", where.names)]
+        passes = _joined(" AND ", tests, whole="CASE WHEN {} THEN 1 ELSE 0 END <> 0")
+        bounds = [*_between_ids(where), *_beyond(self._order, Layout(), self._after), *more]
+        source = _source(self._table, [passes, *bounds])
         return _within(f"{{}} ORDER BY {_sort_keys(self._order, Layout())} LIMIT {self._limit}", source)
 
     def _sort(self, shelf: Shelf) -> Statement:
