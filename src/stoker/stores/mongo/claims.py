@@ -14,7 +14,8 @@ from stoker.stores.rows import ACTIVE, DELAYED, WAITING, Claim, Row, Want
 
 _MOST_AT_ONCE = 5000
 _FEW_LANES = 2
-_PATIENCE = 0.25
+_FIRST_LOOK = 32
+_PATIENCE = 1.0
 _INTO_WAITING: list[Document] = [
     {
         "$set": {
@@ -45,7 +46,7 @@ def claim_rows(link: Link, writer: Transactions | Intents, claim: Claim, now: in
             if taken is None:
                 break
             claimed += taken
-            room -= sum([len(row.payload) for row in taken])
+            room -= _weight(taken)
     return claimed, 0 if claimed else next_due
 
 
@@ -55,15 +56,23 @@ def _take(
     """Those of the first rows that no one else took meanwhile, or None if the shelf is empty."""
     skip, patient_until = 0, time.monotonic() + _PATIENCE
 
+    def stamp_all(first: list[Row]) -> list[Row]:
+        # Holding the first few keeps other claims off the shelf, before they have paid for reading the rest.
+        taken = _stamp(link, shelf, first, claim, now)
+        left = room - _weight(taken)
+        if len(taken) == _FIRST_LOOK < limit and left > 0:
+            taken += _stamp(link, shelf, _within(_head(link, shelf, skip, limit - len(taken), now), left), claim, now)
+        return taken
+
     def attempt() -> list[Row] | None:
         nonlocal skip
-        if not (rows := _within(_head(link, shelf, skip, limit, now), room)):
+        if not (rows := _within(_head(link, shelf, skip, min(limit, _FIRST_LOOK), now), room)):
             if not skip:
                 return None
             skip = 0
             raise Conflict
         try:
-            return writer.in_bulk(link, lambda: _stamp(link, shelf, rows, claim, now))
+            return writer.in_bulk(link, lambda: stamp_all(rows))
         except Conflict:
             # Their holder may have died. There is no telling how many it holds, so look ever further behind them.
             if time.monotonic() > patient_until:
@@ -104,6 +113,10 @@ def _head(link: Link, shelf: str, skip: int, limit: int, now: int) -> list[Row]:
         }
     )
     return load_rows(reply["cursor"]["firstBatch"], now)
+
+
+def _weight(rows: list[Row]) -> int:
+    return sum([len(row.payload) for row in rows])
 
 
 def _within(rows: list[Row], room: int) -> list[Row]:

@@ -7,12 +7,12 @@
 
 Each index is paid for by every job three times, so one serves all statuses: (shelf, rank, seq).
 
-    status      shelf               rank
-    waiting     0 TAB queue TAB lane    -priority
-    delayed     1 TAB queue TAB lane    run_at
-    blocked     2 TAB tag               -priority
-    active      3 TAB worker            left as it was
-    finished    4, 5 or 6 TAB queue     finished_at
+    status      shelf                           rank
+    waiting     0 TAB queue TAB lane            -priority
+    delayed     1 TAB queue TAB lane            run_at
+    blocked     2 TAB tag                       -priority
+    active      3 TAB worker                    -priority
+    finished    4, 5 or 6 TAB queue TAB lane    finished_at
 
 Users' text is only ever a value, never a field's name or an expression.
 """
@@ -63,11 +63,10 @@ def starting_with(prefix: str) -> Document:
 
 def _shelf_and_rank(row: Row) -> tuple[str, int]:
     status = row.status
-    if status > ACTIVE:
-        return f"{status}\t{row.queue}", row.finished_at
-    if status <= DELAYED:
-        return f"{status}\t{row.queue}\t{row.lane}", row.run_at if status == DELAYED else -row.priority
-    return f"{status}\t{row.parked_on if status == BLOCKED else row.worker}", -row.priority
+    if status in (BLOCKED, ACTIVE):
+        return f"{status}\t{row.parked_on if status == BLOCKED else row.worker}", -row.priority
+    rank = row.finished_at if status > ACTIVE else row.run_at if status == DELAYED else -row.priority
+    return f"{status}\t{row.queue}\t{row.lane}", rank
 
 
 def check_size(what: str, value: bytes) -> None:

@@ -20,7 +20,7 @@ from pymongo.read_concern import ReadConcern
 
 from stoker.errors import ConfigError, StoreUnavailable, TooLarge
 from stoker.stores.contract import Settings
-from stoker.stores.mongo.layout import Document
+from stoker.stores.mongo.layout import BY_ID, Document
 from stoker.stores.pool import Transient
 from stoker.stores.urls import hide_password
 
@@ -177,23 +177,22 @@ class Link:
         return self.write("delete", collection, [{"q": match, "limit": 0}])
 
     def delete_by_id(self, collection: Collection[Document], ids: Sequence[str], guard: Document | None = None) -> int:
-        return sum(self.delete_all(collection, {"_id": {"$in": part}, **(guard or {})}) for part in in_parts(ids))
+        matches = [{"_id": {"$in": part}, **(guard or {})} for part in in_parts(ids)]
+        return self.write("delete", collection, [{"q": match, "limit": 0, "hint": BY_ID} for match in matches])
 
     def contend(self, attempt: Callable[[], T], when_stuck: Callable[[], object] = lambda: None) -> T:
         """Try until there is no Conflict. Nobody waits while holding anything, so there is no deadlock."""
-        pause = 0.0007
+        pause = 0.001
         while True:
-            began = time.monotonic()
             try:
                 return attempt()
             except Conflict:
-                # Costly tries in quick succession would slow the one that they wait for.
-                pause = min(max(pause * 1.5, 5 * (time.monotonic() - began)), 0.06)
                 if time.monotonic() + pause + 0.01 >= self.deadline:
                     raise Transient("another transaction holds the same job or record", applied=False) from None
             if pause > 0.05:
                 when_stuck()
             time.sleep(random.uniform(pause / 4, pause))
+            pause = min(pause * 1.5, 0.06)
 
 
 def raise_failure(failure: Document) -> None:

@@ -70,19 +70,19 @@ def parts_of(link: Link, where: Filter, now: int) -> list[Part]:
 
 
 def _may_match(shelf: str, where: Filter) -> bool:
-    _, queue, *lanes = shelf.split("\t", 2)
-    narrow = Filter(queues=where.queues, messages=where.messages, lane=where.lane) if lanes else Filter(where.queues)
-    return narrow.matches(Row("", queue, "", b"", lane="".join(lanes)))
+    _, queue, lane = shelf.split("\t", 2)
+    return Filter(where.queues, messages=where.messages, lane=where.lane).matches(Row("", queue, "", b"", lane=lane))
 
 
 def _rest_of(where: Filter, status: int) -> Document:
     terms: list[Document] = []
-    if where.queues is not None and status in (BLOCKED, ACTIVE):
-        terms.append({"queue": {"$in": list(where.queues)}})
-    if where.messages is not None and status > DELAYED:
-        terms.append({"lane": {"$eq" if where.messages else "$ne": MESSAGE_LANE}})
-    if where.lane is not None and status > DELAYED:
-        terms.append({"lane": where.lane or {"$in": ["", None]}})
+    if status in (BLOCKED, ACTIVE):  # whose shelves name no queue or lane
+        if where.queues is not None:
+            terms.append({"queue": {"$in": list(where.queues)}})
+        if where.messages is not None:
+            terms.append({"lane": {"$eq" if where.messages else "$ne": MESSAGE_LANE}})
+        if where.lane is not None:
+            terms.append({"lane": where.lane or {"$in": ["", None]}})
     if where.names is not None:
         terms.append({"name": {"$in": list(where.names)}})
     if where.id_from is not None:
@@ -101,22 +101,34 @@ def _field(name: str) -> Any:
 
 def page(link: Link, where: Filter, order: Order, after: Position | None, limit: int, now: int) -> list[Row]:
     parts = parts_of(link, where, now)
-    found = [document for part in parts for document in _page_of(link, part, order, after, limit)]
+    if order.field == "id":
+        found = _page_by_id(link, parts, order, after, limit)
+    else:
+        found = [document for part in parts for document in _page_of(link, part, order, after, limit)]
     # A row that moved between two of the reads comes only once.
     rows = load_rows({document["_id"]: document for document in found}.values(), now)
     return sorted(rows, key=order.position, reverse=order.descending)[:limit]
+
+
+def _page_by_id(link: Link, parts: list[Part], order: Order, after: Position | None, limit: int) -> list[Document]:
+    direction, later = (-1, "$lt") if order.descending else (1, "$gt")
+
+    def read(some: list[Part], index: str) -> list[Document]:
+        match: Document = {"$or": [part.indexed | part.rest for part in some]}
+        if after is not None:
+            match["_id"] = {later: after[0]}
+        return link.find(link.jobs, match, sort=[("_id", direction)], limit=limit, hint=index, allow_disk_use=True)
+
+    large = [part for part in parts if _count_up_to(link, part.indexed, _FEW) == _FEW]
+    # The large ones in one walk. Apart, one whose rows lie far ahead would walk there again for each page of another.
+    found = read(large, BY_ID) if large else []
+    return found + [document for part in parts if part not in large for document in read([part], SHELVES)]
 
 
 def _page_of(link: Link, part: Part, order: Order, after: Position | None, limit: int) -> list[Document]:
     direction, later = (-1, "$lt") if order.descending else (1, "$gt")
     terms = [part.indexed, part.rest]
     stages: list[Document] = []
-    if order.field == "id":
-        is_large = _count_up_to(link, part.indexed, _FEW) == _FEW
-        match = {"$and": terms if after is None else [*terms, {"_id": {later: after[0]}}]}
-        hint = BY_ID if is_large else SHELVES
-        return link.find(link.jobs, match, sort=[("_id", direction)], limit=limit, hint=hint, allow_disk_use=True)
-
     is_ranked = part.stored_as in _RANKED_BY.get(order.field, ())
     key, tie = "rank" if is_ranked else "key", "seq" if order.field == "place" else "_id"
     beyond: Document = {}
@@ -154,7 +166,7 @@ def tally(link: Link, where: Filter, by: Sequence[GroupField], sums: Sequence[Su
 
 
 def _count(link: Link, part: Part, by: set[str], sums: Sequence[SumField]) -> list[tuple[Document, list[int]]]:
-    in_shelf = ["queue", "lane"] if part.stored_as <= DELAYED else ["queue"] if part.stored_as > ACTIVE else []
+    in_shelf = ("queue", "lane")
     shelves = part.indexed["shelf"].get("$in", ())
     if 0 < len(shelves) <= _FEW_SHELVES and by.issubset(in_shelf) and not (sums or part.rest):
         # A bare count reads the index alone, and is many times faster than grouping.
@@ -180,7 +192,9 @@ def _count_up_to(link: Link, match: Document, limit: int = 0) -> int:
 
 
 def trim(link: Link, queue: str, status: int, before: int, keep: int, limit: int) -> int:
-    shelf = {"shelf": shelf_of(status, queue)}
+    if not (shelves := link.distinct(link.jobs, "shelf", {"shelf": starting_with(shelf_of(status, queue, ""))})):
+        return 0
+    shelf = {"shelf": {"$in": shelves}}
     old = {**shelf, "rank": {"$lt": before}}
     if limit <= 0 or not link.find(link.jobs, old, projection=["_id"], limit=1, hint=SHELVES):
         return 0
