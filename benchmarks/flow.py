@@ -94,7 +94,7 @@ def cascade(shape: Shape) -> Case:
     def case(run: Run) -> float:
         first = plain.using(delay=3600).enqueue(0, PAYLOAD)
         app.enqueue_many(shape(first, CASCADE))
-        run.start()
+        run.start("--log-level", "critical")
         plain.enqueue(0, PAYLOAD).result(30)
         first.cancel()
         while app.queue("default").counts()["blocked"]:

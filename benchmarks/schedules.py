@@ -5,18 +5,22 @@
 lateness   from a tick's time to the first line of its task, on an idle worker
 idle       the CPU of the worker and its children, with many schedules and none due
 together   from the time at which they all fall due until the last one's job is seen in the store
+calls      milliseconds for each call that users make, beside 10 schedules and beside many
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -100,7 +104,38 @@ def measure_together(options: argparse.Namespace) -> str:
     return f"{options.count:,} enqueued in {took:.2f} s (target: 10,000 within 2 s)"
 
 
-MEASURES = {"lateness": measure_lateness, "idle": measure_idle, "together": measure_together}
+def calls() -> dict[str, Callable[[], object]]:
+    schedules, numbers = app.schedules, itertools.count()
+    schedule = schedules.create("timed", nothing, every=3600, arguments={"number": 0}, replace=True)
+
+    def create_and_delete() -> None:
+        schedules.create("passing", nothing, cron="@daily", arguments={"number": 0}).delete()
+
+    return {
+        "create, delete": create_and_delete,
+        "get": lambda: schedules.get("timed"),
+        "as_dict": schedule.as_dict,
+        "update": lambda: schedule.update(arguments={"number": next(numbers)}),
+        "disable, enable": lambda: schedule.disable().enable(),
+        "trigger": schedule.trigger,
+        "runs": lambda: schedule.runs(5),
+        "pause, resume": lambda: (schedules.pause(), schedules.resume()),
+        **{f"query by {sort}": partial(schedules.query, sort=sort) for sort in ("name", "-name", "next_run")},
+        "query that finds none": partial(schedules.query, status="disabled"),
+    }
+
+
+def measure_calls(options: argparse.Namespace) -> str:
+    lines: dict[str, str] = {}
+    for count in (10, options.count):
+        create(count, "@yearly")
+        for name, call in calls().items():
+            took = statistics.median(timeit.repeat(call, number=1, repeat=5))
+            lines[name] = lines.get(name, f"\n  {name:<22}") + f"{took * 1000:9.2f}"
+    return f"ms with 10 and with {options.count:,}" + "".join(lines.values())
+
+
+MEASURES = {"lateness": measure_lateness, "idle": measure_idle, "together": measure_together, "calls": measure_calls}
 
 
 def main() -> None:
@@ -111,7 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--store", choices=STORES)
     parser.add_argument("--measure", choices=MEASURES)
-    parser.add_argument("--count", type=int, default=10_000, help="schedules, for idle and together")
+    parser.add_argument("--count", type=int, default=10_000, help="schedules, for idle, together and calls")
     parser.add_argument("--seconds", type=float, default=5, help="for lateness and idle")
     options = parser.parse_args()
     print(f"{machine.describe()}; Python {sys.version.split()[0]}")

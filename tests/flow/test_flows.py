@@ -383,3 +383,12 @@ def test_a_retry_that_races_the_parents_failure_leaves_nothing_blocked(app, node
     monkeypatch.setattr(app.store, "change", after_a_retry)
     parent.cancel()
     assert dependant.refresh().status == "failed"
+
+
+def test_a_dependant_is_read_for_the_first_of_its_failed_parents_only(app, node, monkeypatch):
+    parents = app.enqueue_many(map(node.prepare, "abc"))
+    last, read, get = node.using(after=parents).enqueue("d"), [], app.store.get
+    monkeypatch.setattr(app.store, "get", lambda ids: read.extend(ids) or get(ids))
+    for parent in parents:
+        parent.cancel()
+    assert (read.count(last.id), last.refresh().status) == (1, "failed")

@@ -240,8 +240,9 @@ def test_a_deploy_wakes_the_jobs_that_slept_by_the_old_rate(app, make_app, rate)
     assert sorted(seen) == [1, 2, 3, 4]
 
 
-def test_a_job_that_comes_to_be_awaited_as_it_is_claimed_is_not_left_active(app, monkeypatch):
-    echo, exchange = echo_task(app, concurrency=1), app.store.exchange
+@pytest.mark.parametrize("options", [{"concurrency": 1}, {"on_crash": "fail"}], ids=str)
+def test_a_job_that_comes_to_be_awaited_as_it_is_claimed_is_not_left_active(app, monkeypatch, options):
+    echo, exchange = echo_task(app, **options), app.store.exchange
 
     def then_await_it(*args):
         exchanged = exchange(*args)

@@ -336,3 +336,16 @@ def test_a_plugin_that_refuses_a_schedules_job_holds_up_no_other(app, caplog):
         refused.trigger()
     assert (refused.runs(), len(fine.runs())) == ([], 1)
     assert "Schedule 'refused' cannot be fired: PermissionError: not this one" in caplog.text
+
+
+def test_a_plugin_that_fails_once_a_tick_is_stored_loses_no_tick(app, caplog):
+    class Late(Plugin):
+        @contextmanager
+        def around_enqueue(self, jobs):
+            yield
+            raise OSError("too late")
+
+    app.use(Late())
+    app.schedules.create("often", recorder(app)[0], every=MINUTE)
+    assert drain(app, advance=3 * MINUTE) == 3
+    assert caplog.text.count("too late") == 3

@@ -70,3 +70,14 @@ def test_a_stop_gives_back_the_jobs_that_waited_for_a_key(app, queue, start):
     wait_for(lambda: queue.counts()["completed"] > 500, PATIENCE)
     worker.stop()
     assert queue.counts()["active"] == 0
+
+
+@on_sqlite
+def test_a_burst_sees_a_long_cascade_through(queue, app, start):
+    last = first = work.enqueue("first")
+    for _ in range(1_500):
+        last = work.using(after=last).prepare("link")
+    app.enqueue_many([last])
+    first.cancel()
+    assert start(burst=True).exit_status() == 0
+    assert queue.counts()["failed"] == 1_500

@@ -71,7 +71,7 @@ class Cascade:
                 inputs.count(parent.status)
                 if inputs.done == inputs.total:
                     draft.release(INPUTS + dependant)
-                elif parent.status != COMPLETED and not inputs.runs_anyway and dependant not in reasons:
+                elif parent.status != COMPLETED and inputs.failed == 1:  # only the first failure changes its fate
                     reasons[dependant] = parent.reason(row.id)
             if parent.status == COMPLETED:
                 parent.keep_result(draft, row)
@@ -79,7 +79,7 @@ class Cascade:
         return self.doom(reasons)
 
     def parent_revived(self, job_id: str) -> list[str]:
-        """After `load`. Returns the dependants that it had ruled out, and that no other parent does."""
+        """After `load`. Returns those of its dependants that have no failed parent any longer."""
         parent, freed = parent_of(self._draft, job_id), []
         for dependant, inputs in self._dependants(job_id, parent):
             inputs.count(parent.status, -1)

@@ -33,6 +33,11 @@ class RunError(Struct, frozen=True):
     at: datetime
 
 
+def _encoded(value: Struct) -> bytes:
+    raw = msgspec.json.encode(value)
+    return b"" if raw == b"{}" else raw
+
+
 class Notes(Struct, omit_defaults=True, gc=False):
     """What has happened to a job so far, and the records that it is tied to."""
 
@@ -64,9 +69,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
 
     doomed: bool = False  # it failed only because a job that it waits for did
 
-    def encode(self) -> bytes:
-        raw = msgspec.json.encode(self)
-        return b"" if raw == b"{}" else raw
+    encode = _encoded
 
     def for_life(self) -> Notes:
         return Notes(
@@ -97,9 +100,7 @@ class GivenOptions(Struct, omit_defaults=True, frozen=True):
     may_repeat: bool = False  # it was exempted from its task's `unique`
     scheduled_for: int = 0  # the tick that made it
 
-    def encode(self) -> bytes:
-        raw = msgspec.json.encode(self)
-        return b"" if raw == b"{}" else raw
+    encode = _encoded
 
 
 _NO_OPTIONS = GivenOptions()

@@ -65,9 +65,13 @@ def home_lane(row: Row) -> str:
     return MESSAGE_LANE if row.lane == MESSAGE_LANE else MAIN_LANE
 
 
-def _move(row: Row, notes: Notes, lane: str, **changes: Any) -> Move:
-    new = replace(row, notes=notes.encode(), token=fresh_token(), worker="", parked_on="", lane=lane, **changes)
+def _move(row: Row, notes: Notes, lane: str, parked_on: str = "", **changes: Any) -> Move:
+    new = replace(row, notes=notes.encode(), token=fresh_token(), worker="", parked_on=parked_on, lane=lane, **changes)
     return Move(row, new)
+
+
+def _note_error(notes: Notes, error: RunError, now: int) -> None:
+    notes.errors = (*notes.errors, replace(error, at=as_datetime(now)))[-MAX_ERRORS:]
 
 
 def _end(row: Row, notes: Notes, status: int, now: int, **changes: Any) -> Move:
@@ -103,7 +107,7 @@ def judged(row: Row, verdict: Verdict, started_at: int, now: int, *, crashed: bo
     notes = read_notes(row.notes)
     notes.suspect, notes.attempts = crashed, verdict.attempts
     if verdict.error is not None:
-        notes.errors = (*notes.errors, replace(verdict.error, at=as_datetime(now)))[-MAX_ERRORS:]
+        _note_error(notes, verdict.error, now)
     if verdict.retry_in is None:
         return _end(row, notes, FAILED, now, started_at=started_at)
     attempt = row.attempt - (verdict.error is None)
@@ -150,9 +154,7 @@ def annotated(row: Row, notes: Notes) -> Move:
 
 
 def parked(row: Row, notes: Notes, tag: str) -> Move:
-    move = _move(row, notes, home_lane(row), status=BLOCKED, attempt=row.attempt - 1, started_at=0)
-    move.new.parked_on = tag
-    return move
+    return _move(row, notes, home_lane(row), tag, status=BLOCKED, attempt=row.attempt - 1, started_at=0)
 
 
 def put_off(row: Row, notes: Notes, until: int) -> Move:
@@ -175,15 +177,13 @@ def rebased(move: Move, row: Row) -> Move:
 
 def placed(row: Row, notes: Notes, lane: str, now: int, parked_on: str = "") -> Move:
     status = BLOCKED if parked_on else DELAYED if row.run_at > now else WAITING
-    move = _move(row, notes, lane, status=status)
-    move.new.parked_on = parked_on
-    return move
+    return _move(row, notes, lane, parked_on, status=status)
 
 
 def turned_away(row: Row, status: int, error: Exception, now: int, *, doomed: bool = False) -> Move:
     """It ends without a run."""
     notes = read_notes(row.notes).for_life()
-    notes.errors = (*notes.errors, replace(describe_error(error), at=as_datetime(now)))[-MAX_ERRORS:]
+    _note_error(notes, describe_error(error), now)
     notes.doomed = doomed
     return _move(row, notes, home_lane(row), status=status, finished_at=now)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
@@ -80,8 +80,7 @@ def settle_tied(store: Store, wanted: Sequence[Move]) -> Settled:
         if effects.draft.commit():
             return _settled(effects, wanted)
         contention.lost()
-        tokens = {job_id: row.token for job_id, row in store.get([move.old.id for move in wanted]).items()}
-        wanted = _current(wanted, tokens, takewhile if is_in_order else filter)
+        wanted = _current(store, wanted, is_in_order)
     return Settled()
 
 
@@ -93,8 +92,13 @@ def _in_halves(store: Store, wanted: Sequence[Move], is_in_order: bool) -> Settl
     return settled
 
 
-def _current(wanted: Sequence[Move], tokens: dict[str, int], pick: Callable[..., Iterable[Move]]) -> list[Move]:
-    return list(pick(lambda move: tokens.get(move.old.id) == move.old.token, wanted))
+def _current(store: Store, wanted: Sequence[Move], is_in_order: bool) -> list[Move]:
+    rows = store.get([move.old.id for move in wanted])
+
+    def is_current(move: Move) -> bool:
+        return move.old.id in rows and rows[move.old.id].token == move.old.token
+
+    return list(takewhile(is_current, wanted) if is_in_order else filter(is_current, wanted))
 
 
 def _settled(effects: Effects, wanted: Sequence[Move]) -> Settled:

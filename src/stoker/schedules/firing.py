@@ -13,6 +13,7 @@ from stoker.engine import ticks
 from stoker.engine.draft import decode_record, transact
 from stoker.engine.ticks import PAUSE, SCHEDULES, Pause, State, read_pause, read_state
 from stoker.errors import ConfigError, StokerError, StoreUnavailable
+from stoker.masking import scrubbed
 from stoker.schedules import declared
 from stoker.schedules.moulds import around_enqueue, mould_for
 from stoker.schedules.notices import NOTICES, Notices
@@ -257,7 +258,9 @@ class Firing:
             raise
         except Exception as error:
             if applied:
-                self._app.logger.exception("A plugin failed after the jobs of schedules were stored.")
+                self._app.logger.error(
+                    f"A plugin failed after the jobs of schedules were stored: {scrubbed(repr(error))}"
+                )
             elif len(batch) > 1:  # a plugin or the store refuses a job of one of them
                 return sum([self._store_all([each]) for each in batch])
             else:
@@ -274,6 +277,6 @@ class Firing:
         return made
 
     def _put_off(self, name: str, error: Exception) -> None:
-        self._complain(name, f"{type(error).__name__}: {error}")
+        self._complain(name, scrubbed(f"{type(error).__name__}: {error}"))
         if self._is_endless:
             self._expect(name, self._store.clock.estimate() + _RETRY_BROKEN_AFTER)

@@ -4,7 +4,7 @@ supervisor   a worker's start and end
 exchanger    the claim-and-settle loop
 desk         its store calls: admitting what was claimed, storing outcomes
 lanes        the lanes that it claims from
-intake       admitting the jobs that wait for a number in a line, their parents or their task's declaration
+intake       admitting the jobs that wait for a number in a line, their parents or their task's declaration; cascades
 lobby        claimed jobs that wait a moment for a key that this worker holds
 plans        how each job is to be run
 upkeep       heartbeats, rescuing the jobs of dead workers, retention

@@ -235,7 +235,7 @@ class Drain(InlineHost):
             self.announce(turnover.stored)
             if outcomes or turnover.claimed or turnover.has_more or 0 < turnover.next_due <= self.now():
                 outcomes = [self._run_claimed(ticket) for ticket in turnover.tickets]
-                runs, has_looked = runs + len(outcomes), False
+                runs, has_looked = runs + sum([type(move) is not moves.Unstarted for move in outcomes]), False
             elif self._admit(self._desk.intake.take_in):
                 has_looked = False
             elif has_looked:

@@ -1,4 +1,7 @@
-"""Admitting the jobs that could not be given their place when they were enqueued. Safe from any thread."""
+"""Placing the jobs that could not be given their place at once: new ones, and those that a cascade has yet to reach.
+
+It is safe from any thread.
+"""
 
 from __future__ import annotations
 
@@ -41,18 +44,20 @@ class Intake:
         # Admissions and outcomes change the same lines. Side by side, each would keep making the other start over.
         self.turn = threading.Lock()
         self._app, self._store, self._lanes = app, app.store, lanes
+        self._taking = threading.Lock()  # or a second caller would find nothing, with work still to do
         self._cascades_due = 0.0
 
     def take_in(self) -> Admitted:
         """One batch of the intake, and one step of the cascades that were cut short."""
         if not self._app.settings.keeps_jobs:
             return Admitted([], 0)
-        admitted = self._admit(rows) if (rows := self._first_rows()) else Admitted([], 0)
-        if time.monotonic() >= self._cascades_due:
-            self._cascades_due = time.monotonic() + _CASCADES_EVERY
-            if (settled := carry_on(self._store)) is not None:
-                self.expect_cascade()
-                return Admitted(admitted.endings + _endings(settled.moves), admitted.seen + 1)
+        with self._taking:
+            admitted = self._admit(rows) if (rows := self._first_rows()) else Admitted([], 0)
+            if time.monotonic() >= self._cascades_due:
+                self._cascades_due = time.monotonic() + _CASCADES_EVERY
+                if (settled := carry_on(self._store)) is not None:
+                    self.expect_cascade()
+                    return Admitted(admitted.endings + _endings(settled.moves), admitted.seen + 1)
         return admitted
 
     def expect_cascade(self) -> None:

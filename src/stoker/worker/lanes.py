@@ -113,20 +113,20 @@ class Lanes:
 
     def set_aside(self, rows: Sequence[Row], now: int) -> None:
         groups: dict[str, list[Move]] = {}
-        at_gates = []
+        given_back = []
         for row in rows:
             if row.name not in self._strangers and len(self._strangers) < 1000:
                 self._strangers.add(row.name)
                 self._app.logger.warning(f"There is no task {row.name!r} here. Its jobs wait for a worker that has it.")
             notes = read_notes(row.notes)
             if not self._app.settings.keeps_jobs:  # with no side lane, it is offered to the workers again later
-                at_gates.append(moves.handed_back(row, now, _OFFERED_AGAIN_AFTER))
+                given_back.append(moves.handed_back(row, now, _OFFERED_AGAIN_AFTER))
             elif notes.holds or notes.waits:  # it gives up its place there first, and comes round again
-                at_gates.append(moves.handed_back(row, now))
+                given_back.append(moves.handed_back(row, now))
             else:
                 move = moves.set_aside(row, (records.side_intake if notes.unread else records.side_lane)(row.name), now)
                 groups.setdefault(records.aside_record(row.queue, row.name), []).append(move)
-        settle(self._store, at_gates)
+        settle(self._store, given_back)
         if groups:
             mark = secrets.token_bytes(8)
             self._store.change([Step(writes=[Write(record, mark)], moves=group) for record, group in groups.items()])
