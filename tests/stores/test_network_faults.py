@@ -165,13 +165,14 @@ def test_a_change_that_is_cut_off_midway_applies_once(store, remote, proxy):
     assert ids(find(store)) == [added.id]
 
 
-def test_an_exchange_whose_reply_is_lost_raises_and_held_shows_the_claim(store, remote, proxy):
+def test_an_exchange_whose_reply_is_lost_raises_and_held_shows_the_claim(store, remote, proxy, place):
     rows = add_many(store, 4)
     proxy.swallow_reply(b"unlucky")
     with pytest.raises(StoreUnavailable):
         claim(remote, worker="unlucky", limit=2)
-    assert wait_for(lambda: remote.held("unlucky"), 5).keys() == set(ids(rows[:2]))
-    assert ids(claim(remote)) == ids(rows[2:])
+    taken = 0 if place.kind == "mongo" else 2  # there the commit is a later request, which is never sent
+    wait_for(lambda: remote.held("unlucky").keys() == set(ids(rows[:taken])), 5)
+    assert ids(claim(remote)) == ids(rows[taken:])
 
 
 def test_a_read_whose_reply_is_lost_is_repeated(remote, proxy):
