@@ -13,41 +13,57 @@ from typing import Any
 
 import msgspec
 import psycopg
+from msgspec.structs import astuple
 
 from stoker.stores.rows import Move, Row, Step
 from stoker.stores.sql import tables
 
 Columns = list[list[Any]]
 
-added_values = attrgetter(*tables.ADDED)
+_added_values = attrgetter(*tables.ADDED)
 _counted_by = attrgetter("queue", "lane", "status")
-_moved_values = attrgetter("old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
 _BYTEA = psycopg.postgres.types["bytea"].oid
 _pack_header = struct.Struct(">5i").pack
 _pack_length = struct.Struct(">i").pack
 _as_json = msgspec.json.Encoder().encode
 
 
+def _shortened(column: Sequence[Any]) -> list[Any]:
+    return [column[0]] if column and column.count(column[0]) == len(column) else list(column)
+
+
 def _columns(rows: Iterable[Sequence[Any]], width: int) -> Columns:
     """The first column stays whole, and so gives the number of rows."""
     first, *others = list(zip(*rows, strict=True)) or [()] * width
-    return [list(first), *[[each[0]] if each and each.count(each[0]) == len(each) else list(each) for each in others]]
+    return [list(first), *map(_shortened, others)]
+
+
+def _fields(rows: Iterable[Row], names: Sequence[str]) -> Columns:
+    columns = dict(zip(tables.COLUMNS, zip(*map(astuple, rows), strict=True), strict=False))
+    return [(list if name == "id" else _shortened)(columns.get(name, ())) for name in names]
+
+
+def of_add(row: Row) -> tuple[Any, ...]:
+    """For the statements that take one row, and no arrays."""
+    values: tuple[Any, ...] = _added_values(row)
+    return values
 
 
 def of_adds(rows: Sequence[Row]) -> Columns:
     """The rows, and then how many there are of each queue, lane and status."""
     counts = [(*group, count) for group, count in Counter(map(_counted_by, rows)).items()]
-    return [*_of_rows(rows), *([each[place] for each in counts] for place in range(4))]
-
-
-def _of_rows(rows: Sequence[Row]) -> Columns:
-    return _columns(map(added_values, rows), len(tables.ADDED))
+    return [*_fields(rows, tables.ADDED), *([each[place] for each in counts] for place in range(4))]
 
 
 def of_moves(moves: Sequence[Move]) -> Columns:
     # Sorted, so that two batches that share rows lock them in the same order.
     moves = sorted(moves, key=attrgetter("old.id"))
-    return [*_columns(map(_moved_values, moves), len(tables.MOVABLE) + 2), list(map(tables.route_number, moves))]
+    return [
+        [move.old.id for move in moves],
+        _shortened([move.old.token for move in moves]),
+        *_fields([move.new for move in moves], tables.MOVABLE),
+        list(map(tables.route_number, moves)),
+    ]
 
 
 def of_steps(steps: Sequence[Step]) -> Columns:
@@ -67,7 +83,7 @@ def of_steps(steps: Sequence[Step]) -> Columns:
         *_columns(releases, 4),
         *moves,
         [step_of_move[job_id] for job_id in moves[0]],
-        *_of_rows([row for step in steps for row in step.adds]),
+        *_fields([row for step in steps for row in step.adds], tables.ADDED),
         [n for n, step in numbered for _ in step.adds],
     ]
 

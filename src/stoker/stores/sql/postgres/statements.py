@@ -42,10 +42,13 @@ def unnested(batch: str, columns: Sequence[str], given: str = "") -> str:
 
 
 _ADDED = ", ".join(ADDED)
+_GIVEN_VALUES = ", ".join(f"?::{_type(name)}" for name in ADDED)
+_INSERT_ONE = f"INSERT INTO {{jobs}} ({_ADDED}, seq) SELECT {_GIVEN_VALUES}, nextval('{{places}}')"
 _INSERT = f"INSERT INTO {{jobs}} ({_ADDED}, seq) SELECT {_ADDED}, nextval('{{places}}') FROM"
 _GIVEN_ARRAYS = ", ".join(f"?::{_type(name)}[] AS added_{name}" for name in ADDED)
 _INSERT_GIVEN = f"{_INSERT} {unnested('added', ADDED, f'SELECT {_GIVEN_ARRAYS}')} AS added"
 
+_COUNT_ONE = "INSERT INTO {counts} SELECT *, 1 FROM added"
 # The client counts a batch that it adds, which is five times as quick.
 _COUNT_GIVEN = "INSERT INTO {counts} SELECT * FROM unnest(?::text[], ?::text[], ?::smallint[], ?::bigint[])"
 # Takes the rows of `changed`: queue, old_lane, old_status, lane and status. One that is gone has no status.
@@ -56,7 +59,9 @@ _COUNT_CHANGED = """
                 FROM changed GROUP BY queue, old_lane, old_status, lane, changed.status
             ) AS sides WHERE status IS NOT NULL"""
 
+# For a caller's connection, where every statement must give a row, and is planned each time.
 INSERT = f"WITH added AS ({_INSERT_GIVEN}), counted AS ({_COUNT_GIVEN}) SELECT 1"
+INSERT_ONE = f"WITH added AS ({_INSERT_ONE} RETURNING queue, lane, status) {_COUNT_ONE} RETURNING 1"
 
 # Returns no row for a repeat. A first try that is still under way holds the receipt's lock until it ends.
 _TAKE_RECEIPT = """
@@ -67,12 +72,8 @@ INSERT_ONCE = f"""
     WITH receipt AS ({_TAKE_RECEIPT}), added AS ({_INSERT_GIVEN} WHERE EXISTS (SELECT FROM receipt))
     {_COUNT_GIVEN} WHERE EXISTS (SELECT FROM receipt)"""
 INSERT_ONE_ONCE = f"""
-    WITH receipt AS ({_TAKE_RECEIPT}), added AS (
-        INSERT INTO {{jobs}} ({_ADDED}, seq)
-        SELECT {", ".join(f"?::{_type(name)}" for name in ADDED)}, nextval('{{places}}') FROM receipt
-        RETURNING queue, lane, status
-    )
-    INSERT INTO {{counts}} SELECT *, 1 FROM added"""
+    WITH receipt AS ({_TAKE_RECEIPT}), added AS ({_INSERT_ONE} FROM receipt RETURNING queue, lane, status)
+    {_COUNT_ONE}"""
 SWEEP_RECEIPTS = """
     DELETE FROM {receipts} WHERE sender IN (
         SELECT sender FROM {receipts} WHERE made_at < now() - make_interval(secs => ?) FOR UPDATE SKIP LOCKED

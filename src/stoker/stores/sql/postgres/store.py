@@ -100,7 +100,7 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
 
     def add(self, rows: Sequence[Row]) -> None:
         statement = statements.INSERT_ONE_ONCE if len(rows) == 1 else statements.INSERT_ONCE
-        values = arrays.added_values(rows[0]) if len(rows) == 1 else arrays.of_adds(rows)
+        values = arrays.of_add(rows[0]) if len(rows) == 1 else arrays.of_adds(rows)
         self._call(lambda session, seat: session.run_prepared(statement, _receipt(seat), seat.number, *values))
         self._wrote(len(rows), made_work=True)
 

@@ -47,7 +47,9 @@ class Within:
         def run_at_home(statement: str, params: Sequence[object]) -> Awaitable[Any]:
             return run(render(statement, self._namespace, home.schema), params)
 
-        if rows:
+        if len(rows) == 1:
+            await run_at_home(statements.INSERT_ONE, arrays.of_add(rows[0]))
+        elif rows:
             await run_at_home(statements.INSERT, arrays.of_adds(rows))
         return await self._reserve(run_at_home, reserve)
 
