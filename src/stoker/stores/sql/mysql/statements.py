@@ -18,11 +18,12 @@ TABLES = ("jobs", "parked", "history", "records", "places", "receipts", "format"
 OUR_COMMENT = "Stoker"
 
 _SMALL_NUMBERS = {"priority": "INTEGER", "attempt": "INTEGER", "status": "TINYINT", "progress": "SMALLINT"}
+_HOLDER_WIDTH = 80
 _MOVED = tuple(column for column in MOVABLE if column != "worker")  # a move can only keep the worker, or clear it
 
 
-def _holder(worker: str) -> str:
-    return literal(worker.encode().ljust(80, b"\0"))
+def _padding(worker: str = "") -> str:
+    return literal(b"\0" * (_HOLDER_WIDTH - len(worker.encode())))
 
 
 def _declaration(column: str) -> str:
@@ -35,7 +36,7 @@ def _declaration(column: str) -> str:
 
 SCHEMA_PARTS = {
     "row_columns": ",\n".join(map(_declaration, FIXED + _MOVED)),
-    "no_holder": _holder(""),
+    "no_holder": _padding(),
     # Statistics that are kept on disk stay at "empty" for seconds after a queue has filled.
     "table_options": f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC STATS_PERSISTENT = 0 COMMENT = '{OUR_COMMENT}'",
 }
@@ -169,7 +170,7 @@ class Statements:
             elif route.target == route.source:
                 changes = ", ".join(f"t.{name} = {batch.values[name]}" for name in _MOVED)
                 if route.target == "{jobs}":
-                    changes += f", t.holder = IF({batch.values['status']} = {ACTIVE}, t.holder, {_holder('')})"
+                    changes += f", t.holder = IF({batch.values['status']} = {ACTIVE}, t.holder, {_padding()})"
                 yield f"UPDATE {rows} SET {changes} {is_fresh}", True
             else:
                 kept = ", ".join(f"t.{name}" for name in FIXED)
@@ -222,7 +223,7 @@ class Statements:
         return f"SELECT {_packed_row(claim, now)} {head} FOR UPDATE SKIP LOCKED"
 
     def activate(self, ids: Sequence[str], claim: Claim, now: int) -> Iterator[str]:
-        holder = f"holder = {_holder(claim.worker)}, token = {claim.token}"
+        holder = f"holder = CONCAT({literal(claim.worker)}, {_padding(claim.worker)}), token = {claim.token}"
         return self._update(ids, f"status = {ACTIVE}, {holder}, started_at = {now}, attempt = attempt + 1")
 
     def _update(self, ids: Sequence[str], changes: str) -> Iterator[str]:
