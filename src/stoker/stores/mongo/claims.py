@@ -15,6 +15,7 @@ from stoker.stores.rows import ACTIVE, DELAYED, WAITING, Claim, Row, Want
 _MOST_AT_ONCE = 5000
 _FEW_LANES = 2
 _FIRST_LOOK = 32
+_SECONDS_PER_ROW = 30e-6
 _PATIENCE = 1.0
 _INTO_WAITING: list[Document] = [
     {
@@ -79,7 +80,8 @@ def _take(
                 skip = 2 * skip + len(rows)
             raise
 
-    return link.contend(attempt, lambda: writer.recover(link))
+    # The rival's claim is most likely as large as ours, and trying again before it ends only slows it.
+    return link.contend(attempt, lambda: writer.recover(link), min(0.001 + limit * _SECONDS_PER_ROW, 0.03))
 
 
 def _promote(link: Link, wants: Sequence[Want], now: int) -> int:

@@ -180,9 +180,10 @@ class Link:
         matches = [{"_id": {"$in": part}, **(guard or {})} for part in in_parts(ids)]
         return self.write("delete", collection, [{"q": match, "limit": 0, "hint": BY_ID} for match in matches])
 
-    def contend(self, attempt: Callable[[], T], when_stuck: Callable[[], object] = lambda: None) -> T:
+    def contend(
+        self, attempt: Callable[[], T], when_stuck: Callable[[], object] = lambda: None, pause: float = 0.001
+    ) -> T:
         """Try until there is no Conflict. Nobody waits while holding anything, so there is no deadlock."""
-        pause = 0.001
         while True:
             try:
                 return attempt()
