@@ -317,3 +317,13 @@ def test_text_is_not_cut_short_at_a_nul(store):
     with pytest.raises(StoreUnavailable, match=r"refused the call.*0x00"):
         store.add([new_row(queue="q\0r")])
     assert find(store) == []
+
+
+@direct
+def test_a_heartbeat_sweeps_old_receipts_and_no_others(store, connect, place, by_hand):
+    receipts = f"{place.namespace}_receipts"
+    add(connect())
+    by_hand.execute(f"UPDATE {receipts} SET made_at = now() - interval '2 hours'")
+    add(store)
+    store.heartbeat("w", b"", 600)
+    assert by_hand.execute(f"SELECT made_at > now() - interval '1 hour' FROM {receipts}").fetchall() == [(True,)]

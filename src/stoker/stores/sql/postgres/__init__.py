@@ -2,7 +2,7 @@
 
 schema.sql      the tables. Beside those of every SQL store, `counts` and `receipts`
 functions.sql   exchange, change and trim, each one round trip
-counts.sql      reading the counts, and mending them after a change by hand
+counts.sql      reading and folding the counts, and mending them after a change by hand
 statements      the other statements, and the generated parts of those files
 arrays          batches as parameters
 session         one connection

@@ -20,6 +20,15 @@ BEGIN
     ) AS c;
 END $$;
 
+-- Replaces the entries by their sums.
+CREATE FUNCTION {fold}() RETURNS void
+LANGUAGE sql $planner_settings AS $$
+    WITH folded AS (
+        DELETE FROM {counts} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {counts} FOR UPDATE SKIP LOCKED)) RETURNING *
+    )
+    INSERT INTO {counts} SELECT queue, lane, status, sum(jobs) FROM folded GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0
+$$;
+
 -- Our own functions keep the counts. After anyone else's statement, such as a DELETE by hand, this
 -- sets them right. They were right in its snapshot before, so it adds only that statement's differences.
 CREATE FUNCTION {recount}() RETURNS trigger

@@ -49,7 +49,7 @@ _GIVEN_ARRAYS = ", ".join(f"?::{_type(name)}[] AS added_{name}" for name in ADDE
 _INSERT_GIVEN = f"{_INSERT} {unnested('added', ADDED, f'SELECT {_GIVEN_ARRAYS}')} AS added"
 
 _COUNT_ONE = "INSERT INTO {counts} SELECT *, 1 FROM added"
-# The client counts a batch that it adds, which is five times as quick.
+# The client counts a batch that it adds, which is quicker than having the server do it.
 _COUNT_GIVEN = "INSERT INTO {counts} SELECT * FROM unnest(?::text[], ?::text[], ?::smallint[], ?::bigint[])"
 # Takes the rows of `changed`: queue, old_lane, old_status, lane and status. One that is gone has no status.
 _COUNT_CHANGED = """
@@ -75,19 +75,15 @@ INSERT_ONE_ONCE = f"""
     WITH receipt AS ({_TAKE_RECEIPT}), added AS ({_INSERT_ONE} FROM receipt RETURNING queue, lane, status)
     {_COUNT_ONE}"""
 SWEEP_RECEIPTS = """
-    DELETE FROM {receipts} WHERE sender IN (
-        SELECT sender FROM {receipts} WHERE made_at < now() - make_interval(secs => ?) FOR UPDATE SKIP LOCKED
-    )"""
+    DELETE FROM {receipts} WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM {receipts} WHERE made_at < now() - make_interval(secs => ?) FOR UPDATE SKIP LOCKED
+    ))"""
 
 EXCHANGE = f"SELECT * FROM {{exchange}}({_marks(8 + len(_BATCHES['moved']))})"
 CHANGE = f"SELECT {{change}}({_marks(7 + sum(map(len, _BATCHES.values())))})"
 TRIM = "SELECT {trim}(?, ?, ?, ?, ?)"
 TALLY = "SELECT * FROM {tally}(?, ?)"
-FOLD_COUNTS = """
-    WITH folded AS (
-        DELETE FROM {counts} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {counts} FOR UPDATE SKIP LOCKED)) RETURNING *
-    )
-    INSERT INTO {counts} SELECT queue, lane, status, sum(jobs) FROM folded GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0"""
+FOLD_COUNTS = "SELECT {fold}()"
 
 # The subquery hides the number of keys from the planner, which would otherwise plan each call anew.
 READ = """
