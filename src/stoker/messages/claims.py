@@ -34,6 +34,7 @@ from stoker.stores.rows import (
     MESSAGE_LANE,
     WAITING,
     Claim,
+    Exchanged,
     Filter,
     Move,
     Row,
@@ -180,13 +181,40 @@ class Claims:
     def _claim(self, name: str, asks: list[Ask]) -> bool:
         """Serve the first asks, and say whether another claim at once may find more."""
         app, store = self._app, self._app.store
-        exchanged = store.exchange((), Claim(name, moves.fresh_token(), self._wants, len(asks)))
-        rows = exchanged.claimed
-        if not rows:
-            self._next_due = exchanged.next_due or NEVER
-            return 0 < exchanged.next_due <= store.clock.estimate()
-        ask_for = {row.id: ask for row, ask in zip(rows, asks, strict=False)}
+        claim = Claim(name, moves.fresh_token(), self._wants, len(asks))
         drops = app.policy(message_name(self._queue), self._queue).keep_completed == Keep.NOTHING
+        if (exchanged := None if any([ask.holds for ask in asks]) else self._pop(claim, asks, drops)) is None:
+            exchanged = store.exchange((), claim)
+            if exchanged.claimed:
+                self._confirm(exchanged.claimed, asks, drops)
+        if not exchanged.claimed:
+            self._next_due = exchanged.next_due or NEVER
+        return bool(exchanged.claimed) or 0 < exchanged.next_due <= store.clock.estimate()
+
+    def _pop(self, claim: Claim, asks: list[Ask], drops: bool) -> Exchanged | None:
+        """In one commit, where the store can, and as far as nothing is to be decided about the messages."""
+
+        def count_plain(rows: list[Row]) -> int:
+            count = 0
+            with suppress(*UNREADABLE):
+                for row, ask in zip(rows, asks, strict=False):
+                    if row.notes:
+                        break
+                    ask.data = ask.read(row.payload).data
+                    count += 1
+            return count
+
+        if (exchanged := self._app.store.consume(claim, count_plain, drop=drops)) is not None:
+            made = {}
+            for row, ask in zip(exchanged.claimed, asks, strict=False):
+                ended = replace(row, status=COMPLETED, worker="", finished_at=row.started_at)
+                ask.got = made[row.id] = Move(row, ended, drops)
+            self._leases.report(made)
+        return exchanged
+
+    def _confirm(self, rows: list[Row], asks: list[Ask], drops: bool) -> None:
+        app, name = self._app, rows[0].worker
+        ask_for = {row.id: ask for row, ask in zip(rows, asks, strict=False)}
         token, claimed_at = moves.fresh_token(), rows[0].started_at
 
         def confirm(row: Row, now: int) -> Move | None:
@@ -211,7 +239,6 @@ class Claims:
         for job_id, move in self._leases.move(rows, confirm).items():
             if move.new.status in (ACTIVE, COMPLETED):
                 ask_for[job_id].got = move
-        return True
 
     def _prune(self, now: int) -> None:
         """One batch at most. Whoever takes the work out of `_pruning` has it to itself."""

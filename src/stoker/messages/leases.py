@@ -9,7 +9,7 @@ only a reason to look at the rows, so one too many does no harm.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.engine import moves
@@ -82,15 +82,21 @@ class Leases:
 
     def move(self, rows: Sequence[Row], decide: Decide) -> dict[str, Move]:
         """Durably move each row as `decide` says, by id. A row that changes meanwhile is read and decided again."""
-        app, store = self.app, self.app.store
+        store = self.app.store
         made: dict[str, Move] = {}
         while rows:
             now = store.clock.now()
             wanted = [move for row in rows if (move := decide(row, now)) is not None]
             missed = self._store(wanted, made)
             rows = list(store.get(missed).values()) if missed else []
-        app.history.count(made.values())
-        return made if not app.events.listeners else self._announced(made)
+        self.report(made)
+        return made
+
+    def report(self, made: dict[str, Move]) -> None:
+        """Count moves that have been stored, and raise their events."""
+        self.app.history.count(made.values())
+        if self.app.events.listeners:
+            self._announce(made.values())
 
     def _store(self, wanted: list[Move], made: dict[str, Move]) -> list[str]:
         store = self.app.store
@@ -110,7 +116,7 @@ class Leases:
         if tied:  # none of these begins a lease, so their reminders may be left to fall due
             settled = settle_tied(store, tied)
             made |= {move.old.id: move for move in settled.applied}
-            self._announced({move.old.id: move for move in settled.knock_on})
+            self._announce(settled.knock_on)
             refused = list(settled.refusals)
         return [move.old.id for move in wanted if move.old.id not in made and move.old.id not in refused]
 
@@ -122,11 +128,10 @@ class Leases:
             self.next_due = min(self.next_due, after.until)
         return [Write(self.reminder(due, move.old.id), value) for due, value in values.items() if due != NEVER]
 
-    def _announced(self, made: dict[str, Move]) -> dict[str, Move]:
-        for move in made.values():
+    def _announce(self, made: Iterable[Move]) -> None:
+        for move in made:
             if move.new.status != move.old.status and (event := event_of(move)):
                 self.app.emit(event, move.new, run_to_end)
-        return made
 
     def is_worth_a_look(self, now: int) -> bool:
         return now >= self.next_due or not 0 <= now - self._looked_at < _LOOK_EVERY

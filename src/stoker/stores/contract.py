@@ -10,7 +10,7 @@ Pub/Sub only carries jobs. `Settings.keeps_jobs` is False there, and its store s
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -132,6 +132,14 @@ class Store(ABC):
     def leave(self, worker: str) -> None:
         """The worker has stored every outcome, and will make no more calls."""
         self.change([Step(writes=[Write(WORKER_RECORDS + worker, None)])])
+
+    def consume(self, claim: Claim, accept: Callable[[list[Row]], int], *, drop: bool) -> Exchanged | None:
+        """Claim rows and durably end them in one step: as COMPLETED at their `started_at`, or dropped.
+
+        `accept` sees the rows as claimed, and says how many of the first to end. Those are returned, and the rest stay
+        as they were. None comes if it takes none, and from a store whose reply could be lost with the rows.
+        """
+        return None
 
     def may_have_more(self, worker: str) -> bool:
         """Whether rows may be waiting although this worker's last claim took none."""

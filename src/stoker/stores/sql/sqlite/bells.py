@@ -12,11 +12,13 @@ import secrets
 import selectors
 import sys
 import threading
+import time
 from contextlib import suppress
 
 from stoker.stores.contract import Watch
 
 _POLL = 0.025
+_LISTING_TRUSTED_FOR, _POLL_WHILE_NEW = 0.05, 0.005
 
 
 class Bells:
@@ -26,22 +28,31 @@ class Bells:
         self._folder = folder if hasattr(os, "mkfifo") else None
         self._is_private = folder is None
         self._local: set[_LocalWatch] = set()
+        self._pipes: list[str] = []
+        self._listed_at = 0.0
 
     def ring(self) -> None:
         for watch in tuple(self._local):
             watch.rung.set()
-        if self._folder is None or not os.access(self._folder, os.F_OK):
+        if self._folder is None:
             return
-        with suppress(OSError):
-            for name in os.listdir(self._folder):
-                if name.endswith(".bell"):
-                    _ring(f"{self._folder}/{name}")
+        if (now := time.monotonic()) >= self._listed_at + _LISTING_TRUSTED_FOR:
+            self._listed_at, self._pipes = now, _pipes_in(self._folder)
+        for path in self._pipes:
+            _ring(path)
 
     def watch(self) -> Watch:
         if self._folder is not None:
             with suppress(OSError):
                 return _PipeWatch(self._folder)
         return _LocalWatch(self._local, polls=not self._is_private)
+
+
+def _pipes_in(folder: str) -> list[str]:
+    try:
+        return [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".bell")]
+    except OSError:
+        return []
 
 
 def _ring(path: str) -> None:
@@ -51,7 +62,8 @@ def _ring(path: str) -> None:
         pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:
         if error.errno == errno.ENXIO:  # its worker is gone
-            os.unlink(path)
+            with suppress(OSError):
+                os.unlink(path)
         return
     with suppress(OSError):  # a full pipe has been rung already
         os.write(pipe, b"!")
@@ -72,8 +84,17 @@ class _PipeWatch(Watch):
         os.rename(draft, self._path)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._pipe, selectors.EVENT_READ)
+        self._unknown_until = time.monotonic() + _LISTING_TRUSTED_FOR
+        self._is_new = True
 
     def wait(self, timeout: float) -> bool:
+        if self._is_new:  # writers may not have seen this bell yet, so poll until they must have
+            self._is_new = time.monotonic() < self._unknown_until
+            self._hear(min(timeout, _POLL_WHILE_NEW))
+            return True
+        return self._hear(timeout)
+
+    def _hear(self, timeout: float) -> bool:
         return bool(self._selector.select(timeout) and os.read(self._pipe, 1 << 16))
 
     def close(self) -> None:

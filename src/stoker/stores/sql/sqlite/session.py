@@ -18,7 +18,7 @@ from stoker.stores.sql.store import Session
 
 _with_names = lru_cache(maxsize=512)(tables.with_names)
 added_values = attrgetter(*tables.ADDED)
-_shared_values, _own_values = attrgetter(*statements.SHARED), attrgetter("id", "payload")
+_shared_values = attrgetter(*statements.SHARED)
 _moved_values = attrgetter("old.seq", "old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
 
 FileId = tuple[int, int]
@@ -40,12 +40,15 @@ def as_json(value: object) -> str:
 class SqliteSession(Session):
     def __init__(self, connection: sqlite3.Connection, namespace: str, file: FileId | None = None) -> None:
         self.connection = connection
+        self.checkpointer: sqlite3.Connection | None = None  # a second one, as the first holds the lock meanwhile
         self.file = file
         self.file_seen_at = 0.0
         self.is_synced = True
         self._namespace = namespace
 
     def close(self) -> None:
+        if self.checkpointer is not None:
+            self.checkpointer.close()
         self.connection.close()
 
     def run(self, statement: str, *params: object) -> list[Any]:
@@ -70,14 +73,19 @@ class SqliteSession(Session):
     def release(self, releases: Sequence[Release], now: int) -> None:
         self.run_each(statements.RELEASE, [(now, each.token, each.parked_on, each.count) for each in releases])
 
-    def stage_rows(self, rows: Sequence[Row]) -> tuple[str, Sequence[object]]:
-        """Returns the statement that adds them, and its parameters."""
+    def adding(self, rows: Sequence[Row]) -> tuple[str, Sequence[object]]:
+        """One statement that adds these rows, and its parameters."""
+        if len(rows) == 1:
+            return statements.INSERT_ROW, added_values(rows[0])
         shared = _shared_values(rows[0])
-        if countOf(map(_shared_values, rows), shared) == len(rows):
-            self._stage("added", statements.STAGE_ALIKE_ROW, map(_own_values, rows))
-            return statements.INSERT_STAGED_ALIKE, shared
-        self._stage("added", statements.STAGE_ROW, map(added_values, rows))
-        return statements.INSERT_STAGED, ()
+        if countOf(map(_shared_values, rows), shared) < len(rows):
+            self._stage("added", statements.STAGE_ROW, map(added_values, rows))
+            return statements.INSERT_STAGED, ()
+        spans, start = {}, 1
+        for row in rows:
+            spans[row.id] = start << 32 | (size := len(row.payload))
+            start += size
+        return statements.INSERT_ALIKE, (rows[0].id, b"".join([row.payload for row in rows]), *shared, as_json(spans))
 
     def stage_moves(self, moves: Sequence[Move]) -> list[int]:
         """Returns the routes that the moves take."""
@@ -105,7 +113,20 @@ class SqliteSession(Session):
         return stale
 
     def claim(self, claim: Claim, now: int) -> tuple[list[Row], int]:
-        """The claimed rows, and when the next delayed one is due."""
+        rows, next_due = self.claimable(claim, now)
+        if rows:
+            self.run(statements.MARK_CLAIMED, claim.worker, claim.token, now, [row.seq for row in rows])
+        return rows, next_due
+
+    def complete(self, rows: Sequence[Row], *, drop: bool) -> None:
+        """End rows that `claimable` has just given."""
+        places = as_json([row.seq for row in rows])
+        if not drop:
+            self.run_plain(statements.COPY_COMPLETED, (places, rows[0].token, rows[0].started_at))
+        self.run_plain(statements.DROP, (places,))
+
+    def claimable(self, claim: Claim, now: int) -> tuple[list[Row], int]:
+        """The rows as the claim would leave them, and when the next delayed one is due."""
         lanes = self.run(statements.SURVEY_LANES, as_json(claim.wants), now)
         rows: list[Row] = []
         room = claim.max_bytes
@@ -117,8 +138,6 @@ class SqliteSession(Session):
             elif not has_waiting:
                 continue
             room = self._take(claim, queue, lane, now, rows, room)
-        if rows:
-            self.run(statements.MARK_CLAIMED, claim.worker, claim.token, now, [row.seq for row in rows])
         return rows, min((due for *_, due in lanes if due is not None), default=0)
 
     def _take(self, claim: Claim, queue: str, lane: str, now: int, rows: list[Row], room: int) -> int:

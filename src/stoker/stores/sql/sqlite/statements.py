@@ -6,7 +6,7 @@ then a few statements that run without Python, and so without waiting for the GI
 
 from __future__ import annotations
 
-from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING
+from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, WAITING
 from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route
 
 # `seq` is the rowid, so every index ends with it. The large values come last, where a scan stops short of them.
@@ -52,7 +52,6 @@ STAGING_TABLES = (
     f"CREATE TEMP TABLE moved (route, seq, id, old_token, {_MOVABLE})",
 )
 STAGE_ROW = f"INSERT INTO temp.added VALUES ({_ADDED_MARKS})"
-STAGE_ALIKE_ROW = "INSERT INTO temp.added (id, payload) VALUES (?, ?)"
 STAGE_MOVE = f"INSERT INTO temp.moved VALUES (?, ?, ?, ?, {', '.join('?' * len(MOVABLE))})"
 
 # A finished row keeps its number, to take its place again on a retry. AUTOINCREMENT would cost
@@ -61,12 +60,14 @@ _LAST_SEQ = "max(coalesce((SELECT max(seq) FROM {jobs}), 0), coalesce((SELECT ma
 INSERT_ROW = f"INSERT INTO {{jobs}} (seq, {_ADDED}) VALUES ({_LAST_SEQ} + 1, {_ADDED_MARKS})"
 INSERT_STAGED = f"INSERT INTO {{jobs}} (seq, {_ADDED}) SELECT {_LAST_SEQ} + rowid, {_ADDED} FROM temp.added"
 
-# Rows that differ in id and payload alone have the rest bound once.
+# Rows that differ in id and payload alone need no staging. Their payloads come as one value, and a JSON object gives
+# each id the start and the length of its own, as one number. Rows after the first are numbered on by SQLite.
 SHARED = tuple(column for column in ADDED if column not in ("id", "payload"))
-INSERT_STAGED_ALIKE = (
-    f"INSERT INTO {{jobs}} (seq, id, payload, {', '.join(SHARED)}) "
-    f"SELECT {_LAST_SEQ} + rowid, id, payload, {', '.join('?' * len(SHARED))} FROM temp.added"
-)
+INSERT_ALIKE = f"""
+    INSERT INTO {{jobs}} (seq, id, payload, {", ".join(SHARED)})
+    SELECT iif(key = ?, {_LAST_SEQ} + 1, NULL), key, coalesce(substr(?, value >> 32, value & 0xffffffff), x''),
+        {", ".join("?" * len(SHARED))}
+    FROM json_each(?)"""
 
 
 def drop_stale(number: int, route: Route) -> str:
@@ -127,6 +128,14 @@ SELECT_WAITING = f"""
 MARK_CLAIMED = f"""
     UPDATE {{jobs}} SET status = {ACTIVE}, worker = ?, token = ?, started_at = ?, attempt = attempt + 1
     WHERE seq IN (SELECT value FROM json_each(?))"""
+
+_COMPLETED = dict(zip(COLUMNS, COLUMNS, strict=True)) | {
+    "status": str(COMPLETED), "attempt": "attempt + 1", "token": "?2", "started_at": "?3", "finished_at": "?3"
+}  # fmt: skip
+COPY_COMPLETED = f"""
+    INSERT INTO {{history}} ({", ".join(_COMPLETED)})
+    SELECT {", ".join(_COMPLETED.values())} FROM {{jobs}} WHERE seq IN (SELECT value FROM json_each(?1))"""
+DROP = "DELETE FROM {jobs} WHERE seq IN (SELECT value FROM json_each(?))"
 
 RELEASE = f"""
     UPDATE {{jobs}} SET status = CASE WHEN run_at > ? THEN {DELAYED} ELSE {WAITING} END, parked_on = '', token = ?

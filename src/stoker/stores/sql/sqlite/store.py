@@ -17,7 +17,7 @@ from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row
 from stoker.stores.sql.callers import require_transaction, unusable
-from stoker.stores.sql.sqlite import statements
+from stoker.stores.sql.sqlite import statements, wal
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
 from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at
@@ -27,14 +27,13 @@ from stoker.threads import without_loop
 
 T = TypeVar("T")
 
-_WAL_LIMIT = 4 << 20  # up to here the log grows, and a sync of a growing file takes twice as long
-_MEASURE_WAL_EVERY = 0.002  # a file whose times were asked for is dearer to write and sync
+_MEASURE_WAL_EVERY = 0.005
 _FILE_TRUSTED_FOR = 0.002  # by a cache hit, which is too quick to look each time
 _PRAGMAS = (
     "synchronous = FULL",
     "fullfsync = ON",  # on macOS a plain fsync leaves the data in the drive's cache
     "wal_autocheckpoint = 0",
-    f"journal_size_limit = {_WAL_LIMIT}",
+    f"journal_size_limit = {4 * wal.LIMIT}",  # a sync of a file that has to grow takes twice as long
     "secure_delete = FAST",
     "temp_store = MEMORY",
 )
@@ -85,7 +84,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         if self._has_damaged_text:  # not before, as it costs a call for every text that is read
             session.connection.text_factory = _text_or_nothing
         try:
-            _when_unlocked(seat, lambda: self._prepare(session))
+            _when_unlocked(seat, self._prepare, session)
         except BaseException:
             session.close()
             raise
@@ -209,14 +208,16 @@ class SqliteStore(SqlStore[SqliteSession]):
     def _checkpoint(self, session: SqliteSession) -> None:
         # The write has committed, so nothing here may fail it; the next write tries again.
         with suppress(OSError, sqlite3.Error):
-            if os.stat(f"{self._path}-wal").st_size <= _WAL_LIMIT:
+            if not wal.is_full(self._path):
                 return
             # Before SQLite 3.51.3, a checkpoint that overlaps a write can corrupt the file. Holding
             # the write lock meanwhile rules that out, for the writes of other programs too.
-            with session.connection, closing(self._open_file()) as other:
+            if session.checkpointer is None:
+                session.checkpointer = self._open_file()
+                session.checkpointer.execute("PRAGMA fullfsync = ON")
+            with session.connection:
                 session.run("BEGIN IMMEDIATE")
-                other.execute("PRAGMA fullfsync = ON")
-                other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                session.checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     # The hot path.
 
@@ -226,13 +227,11 @@ class SqliteStore(SqlStore[SqliteSession]):
 
         # One statement with no BEGIN: a task that holds the GIL cannot catch us holding the lock.
         def insert(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
-            if len(rows) == 1:
-                _when_unlocked(seat, lambda: session.run_plain(statements.INSERT_ROW, added_values(rows[0])))
-                return
-            adding = session.stage_rows(rows)
-            _when_unlocked(seat, lambda: session.run_plain(*adding))
-            with suppress(sqlite3.Error):
-                session.run("DELETE FROM temp.added")
+            statement, params = session.adding(rows)
+            _when_unlocked(seat, session.run_plain, statement, params)
+            if statement is statements.INSERT_STAGED:
+                with suppress(sqlite3.Error):
+                    session.run("DELETE FROM temp.added")
 
         self._write(insert, True)
         self.wake_workers()
@@ -252,6 +251,19 @@ class SqliteStore(SqlStore[SqliteSession]):
         if requeues(moves):
             self.wake_workers()
         return exchanged
+
+    def consume(self, claim: Claim, accept: Callable[[list[Row]], int], *, drop: bool) -> Exchanged | None:
+        self.clock.now()
+
+        def consume(session: SqliteSession) -> Exchanged | None:
+            rows, next_due = session.claimable(claim, self.clock.estimate())
+            if rows:
+                if not (rows := rows[: accept(rows)]):
+                    return None
+                session.complete(rows, drop=drop)
+            return Exchanged(rows, [], next_due)
+
+        return self._write(lambda session, seat: _transaction(session, seat, consume), True)
 
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
         if len(keys) != 1:
@@ -323,11 +335,11 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _when_unlocked(seat: Seat[SqliteSession], work: Callable[[], T]) -> T:
+def _when_unlocked(seat: Seat[SqliteSession], work: Callable[..., T], *args: object) -> T:
     pause = 0.0001
     while True:
         try:
-            return work()
+            return work(*args)
         except sqlite3.OperationalError as error:
             if _code(error) != sqlite3.SQLITE_BUSY or seat.time_left() < 0.01:
                 raise
@@ -336,7 +348,7 @@ def _when_unlocked(seat: Seat[SqliteSession], work: Callable[[], T]) -> T:
 
 
 def _begin(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
-    _when_unlocked(seat, lambda: session.run("BEGIN IMMEDIATE"))
+    _when_unlocked(seat, session.run_plain, "BEGIN IMMEDIATE", ())
 
 
 def _transaction(session: SqliteSession, seat: Seat[SqliteSession], work: Callable[[SqliteSession], T]) -> T:
