@@ -28,7 +28,7 @@ wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
 wrk.body = '{{"data":{DATA}}}'
 """
-MOST_POPS_PER_SECOND = 30_000
+MOST_POPS_PER_SECOND = 50_000
 
 
 class DoNothing:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -17,9 +16,8 @@ Answer = TypeVar("Answer")
 
 _MOST_ITEMS = 5_000
 _MOST_BYTES = 8 << 20
-_WORTH_SPLITTING = 16  # callers
-_HEAD_START = 0.5  # of the processor time that the last call took
-_LONGEST_HEAD_START = 0.0015
+_MOST_GATHERED = 200  # callers; beyond that, a commit's own cost no longer counts
+_QUIET_TURNS = 3  # of the loop: from a reply to the same client's next call
 
 
 class Bridge(Generic[Item, Answer]):
@@ -29,8 +27,7 @@ class Bridge(Generic[Item, Answer]):
         self._call, self._weigh = call, weigh
         self._waiting: deque[tuple[list[Item], asyncio.Future[list[Answer]]]] = deque()
         self._pump: asyncio.Task[None] | None = None
-        self._cost_per_item = 0.0
-        self._crowds = deque([0], maxlen=2)  # how many callers there were, of late, when some had to wait for a call
+        self._crowd = 0  # how many callers there were when the last call ended
 
     def submit(self, loop: asyncio.AbstractEventLoop, items: list[Item]) -> asyncio.Future[list[Answer]]:
         answer: asyncio.Future[list[Answer]] = loop.create_future()
@@ -42,36 +39,37 @@ class Bridge(Generic[Item, Answer]):
     async def _run(self) -> None:
         callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]] = []
         try:
-            while callers := self._take():
-                await self._serve(callers)
+            while self._waiting:
+                await self._gather()
+                if callers := self._take():
+                    await self._serve(callers)
         finally:
             self._pump = None
             for _, answer in (*callers, *self._waiting):  # left only if the loop is shutting down
                 answer.cancel()
 
+    async def _gather(self) -> None:
+        """Those just answered often call again at once. While they keep coming, one commit can serve them all."""
+        quiet_turns = 0
+        while quiet_turns < _QUIET_TURNS and (count := len(self._waiting)) < self._crowd:
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._waiting) == count else 0
+
     def _take(self) -> list[tuple[list[Item], asyncio.Future[list[Answer]]]]:
-        # Callers that take turns do best in two equal groups: one is answered while the other's call is made.
-        crowd = max(self._crowds)
-        most = (max(crowd, len(self._waiting)) + 1) // 2 if crowd >= _WORTH_SPLITTING else len(self._waiting)
         callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]] = []
         count = size = 0
-        while self._waiting and len(callers) < most and count < _MOST_ITEMS and size < _MOST_BYTES:
+        while self._waiting and count < _MOST_ITEMS and size < _MOST_BYTES:
             items, answer = caller = self._waiting.popleft()
             if not answer.cancelled():
                 callers.append(caller)
                 count += len(items)
-                size += sum(map(self._weigh, items))
+                for item in items:
+                    size += self._weigh(item)
         return callers
-
-    def _timed_call(self, items: list[Item]) -> list[Answer]:
-        began = time.thread_time()
-        answers = self._call(items)
-        self._cost_per_item = (time.thread_time() - began) / max(len(items), 1)
-        return answers
 
     async def _serve(self, callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]]) -> None:
         try:
-            answers = await in_thread(self._timed_call, [item for items, _ in callers for item in items])
+            answers = await in_thread(self._call, [item for items, _ in callers for item in items])
         except Exception as error:
             if isinstance(error, StoreUnavailable):
                 # Those behind have been waiting on the same outage, and are due their answer in time too.
@@ -81,17 +79,13 @@ class Bridge(Generic[Item, Answer]):
                 if not answer.done():
                     answer.set_exception(error)
             return
-        self._crowds.append(len(callers) + len(self._waiting) if self._waiting else 0)
-        if len(self._waiting) >= _WORTH_SPLITTING // 2:
-            # A busy loop keeps the GIL, so the next call would not begin until these callers had all been answered.
-            # Let it get as far as the store first: then they are answered while it waits for the disk or the network.
-            head_start = self._cost_per_item * len(self._waiting) * _HEAD_START
-            asyncio.get_running_loop().call_soon(time.sleep, min(head_start, _LONGEST_HEAD_START))
+        self._crowd = min(len(callers) + len(self._waiting), _MOST_GATHERED)
         start = 0
         for items, answer in callers:
+            end = start + len(items)
             if not answer.done():
-                answer.set_result(answers[start : start + len(items)])
-            start += len(items)
+                answer.set_result(answers[start:end])
+            start = end
 
 
 class Bridges(Generic[Item, Answer]):

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 GivenLabels = Mapping[str, object] | None
 
-_TIMED_CALLS = ("add", "exchange", "heartbeat", "change", "get")
+_TIMED_CALLS = ("add", "exchange", "consume", "heartbeat", "change", "get")
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 _WAIT_FOR_QUEUES = 3.0  # well within Prometheus's own ten seconds
 

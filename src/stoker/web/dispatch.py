@@ -15,10 +15,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from stoker.observe.asgi import ROUTE, TIMED, UNMATCHED
 from stoker.observe.endpoints import PATHS, Endpoints
-from stoker.web.access import Access, Area
+from stoker.web.access import Access, Area, Headers
 from stoker.web.dashboard import routes as pages
 from stoker.web.dashboard.site import Dashboard
-from stoker.web.replies import Refusal
+from stoker.web.replies import NO_STORE, Refusal
 from stoker.web.rest import RestApi
 from stoker.web.tqserver import TqServer, route_for
 
@@ -26,7 +26,19 @@ if TYPE_CHECKING:
     from stoker.app import App
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_NO_STORE = (b"cache-control", b"no-store")
+
+
+class _Reply:
+    """A `send` that forbids caching, and notes the status."""
+
+    def __init__(self, send: Send) -> None:
+        self._send, self.status = send, 0
+
+    def __call__(self, message: Message) -> Awaitable[None]:
+        if not self.status:
+            self.status = message["status"]
+            message = {**message, "headers": [*message.get("headers", ()), NO_STORE]}
+        return self._send(message)
 
 
 class Server:
@@ -52,52 +64,53 @@ class Server:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._not_http(scope, receive, send)
-        status, began = 0, perf_counter()
-
-        def send_uncached(message: Message) -> Awaitable[None]:
-            nonlocal status
-            if not status:
-                status = message["status"]
-                message = {**message, "headers": [*message.get("headers", ()), _NO_STORE]}
-            return send(message)
-
+        status, began = 500, perf_counter()
         path = _below_root(scope) if scope.get("root_path") else scope["path"]
-        route = route_for(path)
-        area: Area
-        if route is not None:
-            area, changes = "messages", route.action != "length"
-            template = f"/{route.action}/{{key}}" if route.key else f"/{route.action}"
-            scope[ROUTE] = f"/queues/{{queue}}{template}" if path.startswith("/queues/") else template
-        else:
-            area, changes = "probes" if path in PATHS else "management", scope["method"] not in _SAFE_METHODS
-        access, headers = self._access, dict(scope["headers"])
-        answer = None
+        headers = dict(scope["headers"])
         try:
-            if route is None and path in pages.PATHS:  # it asks `Access` itself, as it has sessions and a sign-in page
-                scope[ROUTE] = path or "/"
-                return await self._dashboard.handle(path, scope, receive, send_uncached)
-            answer = (
-                None if access.admits_address(area, scope, headers) else await access.identify(area, scope, headers)
-            )
-            answer = answer or access.refuse_use(area, headers, changes=changes)
-            if answer is None:
-                if not self._is_started:  # a mounted application hears nothing of the lifespan
-                    await self.start()
-                if route is not None:
-                    return await self._messages.handle(route, scope, receive, send_uncached)
-                part = self._probes if area == "probes" else self._management
-                return await part(path, scope, receive, send_uncached)
-        except Exception as error:
-            if status:
-                raise
-            answer = Refusal.of(error, self._app.logger)
+            if (route := route_for(path)) is None:
+                status = await self._other(path, scope, headers, receive, _Reply(send))
+                return
+            scope[ROUTE] = route.template
+            if refusal := await self._admit("messages", scope, headers, route.action != "length"):
+                reply = _Reply(send)
+                await (refusal.as_string() if isinstance(refusal, Refusal) else refusal)(scope, receive, reply)
+                status = reply.status
+            else:
+                status = await self._messages.handle(route, scope, headers, receive, send)
         finally:
             if TIMED not in scope:  # by the application around us
-                code = status or getattr(answer, "status", None) or getattr(answer, "status_code", 500)
-                self._app.metrics.request(scope["method"], scope.get(ROUTE, UNMATCHED), code, perf_counter() - began)
-        if isinstance(answer, Refusal):
-            answer = answer.as_string() if area == "messages" else answer.as_object()
-        return await answer(scope, receive, send_uncached)
+                self._app.metrics.request(scope["method"], scope.get(ROUTE, UNMATCHED), status, perf_counter() - began)
+
+    async def _admit(self, area: Area, scope: Scope, headers: Headers, changes: bool) -> Refusal | Response | None:
+        """The answer to a request that may not go on."""
+        access = self._access
+        try:
+            no = None if access.admits_address(area, scope, headers) else await access.identify(area, scope, headers)
+            no = no or access.refuse_use(area, headers, changes=changes)
+            if no is None and not self._is_started:  # a mounted application hears nothing of the lifespan
+                await self.start()
+            return no
+        except Exception as error:
+            return Refusal.of(error, self._app.logger)
+
+    async def _other(self, path: str, scope: Scope, headers: Headers, receive: Receive, reply: _Reply) -> int:
+        answer = None
+        try:
+            if path in pages.PATHS:  # it asks `Access` itself, as it has sessions and a sign-in page
+                scope[ROUTE] = path or "/"
+                await self._dashboard.handle(path, scope, receive, reply)
+            else:
+                area: Area = "probes" if path in PATHS else "management"
+                if (answer := await self._admit(area, scope, headers, scope["method"] not in _SAFE_METHODS)) is None:
+                    await (self._probes if area == "probes" else self._management)(path, scope, receive, reply)
+        except Exception as error:
+            if reply.status:
+                raise
+            answer = Refusal.of(error, self._app.logger)
+        if answer is not None:
+            await (answer.as_object() if isinstance(answer, Refusal) else answer)(scope, receive, reply)
+        return reply.status or 500
 
     async def _probes(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         scope[ROUTE] = path

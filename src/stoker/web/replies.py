@@ -12,6 +12,8 @@ from starlette.responses import JSONResponse, Response
 from stoker import errors
 from stoker.logs import Logger, log_error
 
+NO_STORE = (b"cache-control", b"no-store")
+
 # The first that fits counts.
 _STATUSES: dict[type[Exception], int] = {
     errors.TooLarge: 413,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -19,6 +20,7 @@ from stoker.web.dispatch import Server
 
 _BACKLOG = 2048
 _GRACE = 10
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _MOST_HEAD_BYTES = 1 << 16  # beyond the first read
 # Longer than clients and load balancers keep an idle connection, or a push could meet one just as we close it.
 _KEEP_ALIVE = 75
@@ -59,12 +61,48 @@ class Place(NamedTuple):
         return listener
 
 
-class _Http(HttpToolsProtocol):
-    """httptools would keep a request's line and headers in memory however long they go on."""
+class _WholeReplies:
+    """A transport that sends a reply's head with its body. Apart, they cost a system call and a packet each."""
 
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            data, self._head = self._head + data, b""
+        elif data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+            return
+        self._transport.write(data)
+
+    def flush(self) -> None:
+        """For the reply to a HEAD, which has no body."""
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
+class _Http(HttpToolsProtocol):
     _head_bytes = 0
 
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._replies = _WholeReplies(transport)
+        self.transport = cast(asyncio.Transport, self._replies)
+
+    def on_response_complete(self) -> None:
+        self._replies.flush()
+        HttpToolsProtocol.on_response_complete(self)
+
     def data_received(self, data: bytes | memoryview) -> None:
+        # httptools would keep a request's line and headers in memory however long they go on.
         before = self.scope
         HttpToolsProtocol.data_received(self, data)
         if self.scope is not before or self.scope is None or "method" in self.scope:
@@ -115,6 +153,9 @@ def serve(
     # Once it has stopped, uvicorn raises the signal again. With these in place, that ends in status 0.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, runner.handle_exit)
+    # Requests that wait together for a commit would set off the collector again and again, with nothing to collect.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with asyncio.Runner(loop_factory=new_loop) as loop:
         loop.run(runner.serve([listener]))
 

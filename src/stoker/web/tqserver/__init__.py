@@ -16,7 +16,9 @@ from stoker.logs import log_error
 from stoker.messages.claims import Ask, read_json
 from stoker.messages.delivery import lease_seconds
 from stoker.queue import Queue
-from stoker.web.tqserver.bodies import HungUp, Refusal, read_data
+from stoker.web.access import Headers
+from stoker.web.replies import NO_STORE
+from stoker.web.tqserver.bodies import HungUp, Refused, read_data
 from stoker.web.tqserver.notify import Notifier
 from stoker.web.tqserver.routes import ROOT_QUEUE, Route, route_for
 
@@ -29,6 +31,7 @@ Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
 _JSON = (b"content-type", b"application/json")
+_HUNG_UP = 499  # for metrics, as nginx counts it
 _encode = msgspec.json.encode
 
 
@@ -58,40 +61,50 @@ class TqServer:
         try:
             return self._app.any_queue(name)
         except ConfigError as error:
-            raise Refusal(400, str(error)) from None
+            raise Refused(400, str(error)) from None
 
-    async def handle(self, route: Route, scope: Any, receive: Receive, send: Send) -> None:
+    async def handle(self, route: Route, scope: Any, headers: Headers, receive: Receive, send: Send) -> int:
+        """Answer a request, and give the reply's status."""
         method = "POST" if route.action == "push" else "GET"
-        headers: list[tuple[bytes, bytes]] = []
+        fields = [NO_STORE]
         try:
             if scope["method"] != method:
-                headers.append((b"allow", method.encode()))
-                raise Refusal(405, f"This route takes only {method}.")
+                fields.append((b"allow", method.encode()))
+                raise Refused(405, f"This route takes only {method}.")
             queue = self._queue(route.queue)
             if method == "POST":
-                data = await read_data(scope, receive, self._app.max_payload)
+                data = await read_data(headers, receive, self._app.max_payload)
                 await self._app.producer.asend([queue.prepare_json(data)])
                 if self._notifier is not None:
                     self._notifier.note(queue)
                 status, body = 201, b""
             elif route.action in ("pop", "tpop"):
-                body = await self._pop(queue, route.action == "tpop", scope["query_string"], receive)
-                status = 200 if body else 204
+                holds, query = route.action == "tpop", scope["query_string"]
+                wait, lease = _wait_and_lease(query, holds) if query else (0, None)
+                ask = Ask(holds, lease, read_json)
+                may_wait = wait and not self._is_stopping
+                if not await (self._wait(queue, ask, wait, receive) if may_wait else queue.claims.aget(ask, 0)):
+                    status, body = 204, b""
+                elif holds:
+                    status, body = 200, b'{"data":%b,"commitKey":"%b"}' % (ask.data, ask.key.encode())
+                else:
+                    status, body = 200, bytes(ask.data)
             else:
                 status, body = 200, await _manage(queue, route)
         except HungUp:
-            return
+            return _HUNG_UP
         except Exception as error:
             status, body = self._explain(route, error)
         if body:
-            headers.append(_JSON)
+            fields.append(_JSON)
         if status != 204:
-            headers.append((b"content-length", b"%d" % len(body)))
-        await send({"type": "http.response.start", "status": status, "headers": headers})
+            fields.append((b"content-length", b"%d" % len(body)))
+        await send({"type": "http.response.start", "status": status, "headers": fields})
         await send({"type": "http.response.body", "body": body})
+        return status
 
     def _explain(self, route: Route, error: Exception) -> tuple[int, bytes]:
-        if isinstance(error, Refusal):
+        if isinstance(error, Refused):
             return error.args[0], _encode(error.args[1])
         if isinstance(error, LeaseLost | InvalidArguments):
             return 413 if isinstance(error, TooLarge) else 400, _encode(str(error))
@@ -101,17 +114,6 @@ class TqServer:
         else:
             log_error(self._app.logger, f"/{route.action} failed on the queue {route.queue!r}", error)
         return 500, _encode("The store failed, and the request may or may not have been carried out. The log says why.")
-
-    async def _pop(self, queue: Queue, holds: bool, query: bytes, receive: Receive) -> bytes:
-        wait, lease = _wait_and_lease(query, holds) if query else (0, None)
-        ask = Ask(holds, lease, read_json)
-        if wait and not self._is_stopping:
-            has_come = await self._wait(queue, ask, wait, receive)
-        else:
-            has_come = await queue.claims.aget(ask, 0)
-        if not has_come:
-            return b""
-        return b'{"data":%b,"commitKey":"%b"}' % (ask.data, ask.key.encode()) if holds else bytes(ask.data)
 
     async def _wait(self, queue: Queue, ask: Ask, seconds: float, receive: Receive) -> bool:
         wait, hang_up = asyncio.create_task(queue.claims.aget(ask, seconds)), asyncio.create_task(_hang_up(receive))
@@ -138,12 +140,12 @@ async def _hang_up(receive: Receive) -> None:
 def _wait_and_lease(query: bytes, holds: bool) -> tuple[float, float | None]:
     given = dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
     if "lease" in given and not holds:
-        raise Refusal(400, "/pop commits at once, so it takes no lease. Use /tpop.")
+        raise Refused(400, "/pop commits at once, so it takes no lease. Use /tpop.")
     try:
         lease = lease_seconds(_number(given["lease"])) if "lease" in given else None
         return checks.seconds("wait", _number(given.get("wait", "0"))), lease
     except ConfigError as error:
-        raise Refusal(400, str(error).replace(" or a timedelta", "")) from None
+        raise Refused(400, str(error).replace(" or a timedelta", "")) from None
 
 
 def _number(text: str) -> Any:

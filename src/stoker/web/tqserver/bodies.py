@@ -16,6 +16,7 @@ import msgspec
 
 from stoker.codec import MAX_DEPTH, UNREADABLE
 from stoker.messages.claims import read_json
+from stoker.web.access import Headers
 from stoker.web.nesting import Nesting
 
 _ROOM_FOR_THE_REST = 64 << 10
@@ -25,8 +26,8 @@ _CHARSETS = frozenset(aliases.values())
 _decode = msgspec.json.Decoder().decode
 
 
-class Refusal(Exception):
-    """Its arguments are the status, and the body as a JSON value."""
+class Refused(Exception):
+    """Its arguments are the status, and the JSON value that the protocol's clients expect as the body."""
 
 
 class HungUp(Exception):
@@ -43,12 +44,12 @@ def _check_depth(nesting: Nesting, piece: bytes) -> None:
         raise _invalid(f"The data is nested over {MAX_DEPTH} levels deep.")
 
 
-def _invalid(message: str) -> Refusal:
-    return Refusal(400, {"code": "InvalidContent", "message": message})
+def _invalid(message: str) -> Refused:
+    return Refused(400, {"code": "InvalidContent", "message": message})
 
 
-def _too_large(limit: int) -> Refusal:
-    return Refusal(413, f"The body is too large: a message's data may take {limit:,} bytes (max_payload).")
+def _too_large(limit: int) -> Refused:
+    return Refused(413, f"The body is too large: a message's data may take {limit:,} bytes (max_payload).")
 
 
 @lru_cache(maxsize=32)
@@ -61,20 +62,14 @@ def _format_of(content_type: bytes) -> _Format:
         with suppress(LookupError):  # some of those, such as zlib, are not for text
             "a".encode(charset)
             return _Format(header.get_content_type() == "application/x-www-form-urlencoded", charset)
-    raise Refusal(415, f"The charset {label[:40]!r} is not known. Send UTF-8.")
+    raise Refused(415, f"The charset {label[:40]!r} is not known. Send UTF-8.")
 
 
-async def read_data(scope: Any, receive: Callable[[], Awaitable[Any]], max_payload: int) -> bytes:
-    content_type, announced = b"", 0
-    for name, value in scope["headers"]:
-        if name == b"content-type":
-            content_type = value
-        elif name == b"content-length" and value.isdigit():
-            announced = int(value[:20])
-    is_form, charset = _format_of(content_type)
+async def read_data(headers: Headers, receive: Callable[[], Awaitable[Any]], max_payload: int) -> bytes:
+    is_form, charset = _format_of(headers.get(b"content-type", b""))
     # An escape in a form takes three bytes for one.
     limit = max_payload * (3 if is_form else 1) + _ROOM_FOR_THE_REST
-    if announced > limit:
+    if (announced := headers.get(b"content-length", b"")).isdigit() and int(announced[:20]) > limit:
         raise _too_large(max_payload)
 
     event = await receive()
@@ -82,7 +77,7 @@ async def read_data(scope: Any, receive: Callable[[], Awaitable[Any]], max_paylo
     try:
         if len(body) > 2 * MAX_DEPTH or event.get("more_body") or charset != _UTF_8 or "body" not in event:
             body = await _read_on(event, receive, _Format(is_form, charset), limit, max_payload)
-        elif not is_form and body.count(b"[") + body.count(b"{") > MAX_DEPTH:
+        elif len(body) > MAX_DEPTH and not is_form and body.count(b"[") + body.count(b"{") > MAX_DEPTH:
             _check_depth(Nesting(), body)
         return _from_form(body, charset) if is_form else _from_json(body)
     except UNREADABLE as error:
@@ -116,7 +111,7 @@ def _from_json(body: bytes) -> bytes:
     # Decoded in full, so that nothing is stored that a client in Python could not read.
     value = _decode(body) if body and not body.isspace() else None
     if type(value) is not dict or "data" not in value:
-        raise Refusal(406, 'The body should be a JSON object with a member "data".')
+        raise Refused(406, 'The body should be a JSON object with a member "data".')
     return bytes(read_json(body).data)
 
 
@@ -124,5 +119,5 @@ def _from_form(body: bytes, charset: str) -> bytes:
     text = body.decode(charset)
     fields = parse_qsl(text, keep_blank_values=True, encoding=charset, errors="strict", max_num_fields=_MOST_FIELDS)
     if (data := dict(fields).get("data")) is None:
-        raise Refusal(406, 'The form has no field "data". To push JSON, send Content-Type: application/json.')
+        raise Refused(406, 'The form has no field "data". To push JSON, send Content-Type: application/json.')
     return msgspec.json.encode(data)
