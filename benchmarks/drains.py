@@ -70,8 +70,9 @@ def medians(
 ) -> Iterator[tuple[str, dict[str, float]]]:
     """Take the cases that the command line asks for, in interleaved rounds. Yields each store with its figures."""
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter)
+    names = ",".join(cases).replace("%", "%%")
     parser.add_argument("--store", action="append", choices=list(STORES))
-    parser.add_argument("--only", type=lambda text: text.split(","), default=list(cases), help=",".join(cases))
+    parser.add_argument("--only", type=lambda text: text.split(","), default=list(cases), help=names)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     print(machine.describe())

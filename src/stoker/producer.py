@@ -22,7 +22,7 @@ from stoker.prepared import MAX_BYTES, MAX_JOBS, Envelope, Prepared, rows_for
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import PartlyAdded
 from stoker.stores.rows import Row
-from stoker.threads import without_loop
+from stoker.threads import in_place, without_loop
 from stoker.twins import in_thread
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Producer:
         with self._around(jobs):
             if connection is None:
                 return self._store(asked, jobs)
-            return without_loop(self._store_within(asked, jobs, add, _in_place))
+            return without_loop(self._store_within(asked, jobs, add, in_place))
 
     async def asend(self, asked: list[Prepared[T]], connection: object = None, *, alone: bool = False) -> list[Job[T]]:
         connection = asked[0].envelope.connection if connection is None else connection
@@ -237,10 +237,6 @@ def _check_belongs(app: App, envelope: Envelope, connection: object, default: ob
 
 def _weigh(job: Prepared[Any]) -> int:
     return len(job.payload)
-
-
-async def _in_place(call: Callable[[], Any]) -> Any:
-    return call()
 
 
 def _complete(jobs: Jobs, rows: list[Row], published: Mapping[str, Published | None]) -> None:

@@ -39,3 +39,8 @@ def without_loop(steps: Coroutine[Any, Any, T]) -> T:
         answer: T = finished.value
         return answer
     raise AssertionError("the steps of a blocking caller were suspended")
+
+
+async def in_place(call: Callable[[], T]) -> T:
+    """What such a coroutine awaits for a sync caller, where for an async one it would use a thread."""
+    return call()

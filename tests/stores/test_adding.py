@@ -85,3 +85,10 @@ def test_a_batch_of_20_000(store):
     assert ids(claimed) == ids(rows)
     apply(store, *map(drop, claimed))
     assert counts(store) == {}
+
+
+def test_rows_that_differ_only_in_their_payloads_keep_each_their_own(store):
+    payloads = [b"", b"\x00", "é".encode(), b"\xff" * 70_000, b"", b"last"]
+    rows = [new_row(payload=payload) for payload in payloads]
+    store.add(rows)
+    assert [(row.id, row.payload) for row in claim(store)] == [(row.id, row.payload) for row in rows]

@@ -1,8 +1,10 @@
 """Which rows a claim takes, in what order, and what it does to them."""
 
+import pytest
 from msgspec.structs import replace
 
-from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, MESSAGE_LANE, WAITING, Claim, Want
+from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, MESSAGE_LANE, WAITING, Claim, Want
+from tests.support.places import kinds
 
 from .tools import (
     HOUR,
@@ -153,3 +155,27 @@ def test_max_bytes_counts_across_lanes(store):
 def test_a_row_larger_than_max_bytes_is_still_taken(store):
     row = add(store, payload=bytes(10_000))
     assert ids(claim(store, max_bytes=1)) == [row.id]
+
+
+def test_a_claim_over_many_lanes_is_filled_and_keeps_each_in_order(store):
+    queues = [f"q{number}" for number in range(12)]
+    added = {queue: add_many(store, 60 if queue == "q3" else 2, queue=queue) for queue in queues}
+    taken = claim(store, *queues, limit=70)
+    assert len(taken) == 70
+    taken += claim(store, *queues, limit=70)
+    assert {queue: ids(row for row in taken if row.queue == queue) for queue in queues} == {
+        queue: ids(rows) for queue, rows in added.items()
+    }
+
+
+@pytest.mark.parametrize("place", kinds("sqlite"), indirect=True)
+@pytest.mark.parametrize("drop", [False, True])
+def test_consuming_ends_the_accepted_rows_and_leaves_the_rest(store, drop):
+    rows, wanted = add_many(store, 5), claim_of(limit=4)
+    assert store.consume(wanted, lambda seen: 0, drop=drop) is None
+    assert reread(store, rows) == rows
+
+    taken = store.consume(wanted, lambda seen: len(seen) - 1, drop=drop).claimed
+    assert ids(taken) == ids(rows[:3])
+    ended = [replace(row, status=COMPLETED, worker="", finished_at=row.started_at) for row in taken]
+    assert reread(store, rows) == ([] if drop else ended) + rows[3:]

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from stoker import ConfigError, StoreUnavailable
+from stoker.stores.sql.sqlite import wal
 from stoker.testing import drain
 from tests.api.tools import apps_at, echo_task, nonzero, only_on, total
 from tests.support.places import wait_for
@@ -127,6 +128,18 @@ def test_the_log_stays_bounded_under_a_worker(make_app, path):
             sizes.append(path.with_name("stoker.db-wal").stat().st_size)
     assert path.stat().st_size > 30 << 20
     assert max(sizes) < 24 << 20
+
+
+def test_a_log_counts_as_full_by_what_is_in_use_and_not_by_its_size(by_hand, path):
+    for statement in ("PRAGMA journal_mode = WAL", "PRAGMA wal_autocheckpoint = 0", "CREATE TABLE t (value)"):
+        by_hand.execute(statement)
+    assert not wal.is_full(str(path))
+    by_hand.execute("INSERT INTO t VALUES (zeroblob(?))", (wal.LIMIT,))
+    assert wal.is_full(str(path))
+    by_hand.execute("PRAGMA wal_checkpoint")
+    by_hand.execute("INSERT INTO t VALUES (1)")
+    assert path.with_name("stoker.db-wal").stat().st_size > wal.LIMIT
+    assert not wal.is_full(str(path))
 
 
 def delete(path):

@@ -36,6 +36,14 @@ def test_it_needs_no_app_and_stops_cleanly(serve, tmp_path):
     app.close()
 
 
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+def test_a_reply_without_a_body_is_not_held_back(serve, connection):
+    server = serve()
+    for path in ("/metrics", "/commitAll", "/metrics"):
+        method = "HEAD" if path == "/metrics" else "GET"
+        assert server.http.request(method, path, headers={"connection": connection}).status_code == 200
+
+
 def test_a_stop_does_not_wait_for_long_polls(serve):
     server = serve()
     with socket.create_connection(("127.0.0.1", server.port), timeout=30) as waiting:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import struct
 import traceback
 from datetime import datetime
 
@@ -156,8 +157,14 @@ def message_name(queue: str) -> str:
 
 
 def new_ids(first_stamp: int, count: int) -> list[str]:
-    noise = os.urandom(6 * count).hex(" ", 6).split()
-    return ["%014x%s" % pair for pair in enumerate(noise, first_stamp)]  # noqa: UP031 - it is the quickest
+    if count == 1:
+        return [first_stamp.to_bytes(7).hex() + os.urandom(6).hex()]
+    # A byte of every stamp at a time, which takes a third as long as formatting each.
+    ids = bytearray(os.urandom(13 * count))
+    stamps = struct.pack(f">{count}Q", *range(first_stamp, first_stamp + count))
+    for place in range(7):
+        ids[place::13] = stamps[place + 1 :: 8]
+    return ids.hex(" ", 13).split()
 
 
 def first_id_at(stamp: int) -> str:

@@ -86,6 +86,7 @@ class Want(Struct, frozen=True):
 class Claim(Struct):
     """Take waiting rows: each lane in turn, in order of place, until `limit` is reached.
 
+    Where many lanes have rows, a store may first take an equal share from each.
     A claimed row becomes ACTIVE with this `worker` and `token`, `attempt` one higher and `started_at`
     now. The store stops soon after the payloads taken pass `max_bytes`, but takes at least one row.
     """

@@ -70,7 +70,7 @@ class Server:
         try:
             if (route := route_for(path)) is None:
                 status = await self._other(path, scope, headers, receive, _Reply(send))
-                return
+                return None
             scope[ROUTE] = route.template
             if refusal := await self._admit("messages", scope, headers, route.action != "length"):
                 reply = _Reply(send)

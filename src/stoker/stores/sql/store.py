@@ -15,6 +15,7 @@ from stoker.stores.contract import Store, next_batch_size
 from stoker.stores.rows import (
     ACTIVE,
     DELAYED,
+    WAITING,
     WORKER_RECORDS,
     Filter,
     GroupField,
@@ -31,7 +32,7 @@ from stoker.stores.rows import (
 )
 from stoker.stores.sql import callers, search
 from stoker.stores.sql.tables import COLUMNS, load_rows, table_of
-from stoker.threads import without_loop
+from stoker.threads import in_place, without_loop
 
 FORMAT = 1
 EXISTS = "(expires_at = 0 OR expires_at > ?)"
@@ -101,9 +102,6 @@ class BaseSqlStore(Store, Generic[B]):
     def add_within(
         self, connection: object, rows: Sequence[Row], reserve: Mapping[str, bytes] | None = None
     ) -> dict[str, bytes]:
-        async def in_place(call: Callable[[], Any]) -> Any:
-            return call()
-
         if callers.is_async(connection):
             raise callers.must_be_awaited()
         with _as_our_errors():
@@ -163,14 +161,14 @@ class BaseSqlStore(Store, Generic[B]):
         counting = search.sizes(shelves)
         (sizes,) = self._select(counting.text, *counting.params)
         chosen = [(shelf, size >= search.FEW) for shelf, size in zip(shelves, sizes, strict=True)]
-        limit = first
+        limit, last_status = first, WAITING
         while True:
-            page = search.page(chosen, self.columns, order, after, limit)
+            page = search.page(chosen, self.columns, order, after, limit, last_status)
             rows = load_rows(self._select(page.text, *page.params), now)
             yield rows
             if len(rows) < limit:
                 return
-            after, limit = order.position(rows[-1]), next_batch_size(rows, limit)
+            after, limit, last_status = order.position(rows[-1]), next_batch_size(rows, limit), rows[-1].status
 
     def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
         shelves = search.shelves(where, self.clock.now(), self.layout)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from stoker.stores.rows import COMPLETED, DELAYED, WAITING, Move, Row
@@ -36,6 +37,7 @@ def table_of(status: int) -> str:
     return "{history}" if status >= COMPLETED else "{jobs}"
 
 
+@lru_cache(maxsize=512)
 def with_names(statement: str, namespace: str, schema: str = "", quote: str = '"') -> str:
     return _NAME.sub(lambda found: f"{schema}{quote}{namespace}_{found[1]}{quote}", statement)
 

@@ -6,7 +6,7 @@ for id in pairs(skip) do stale[#stale + 1] = id end
 apply(request.batches, skip)
 
 local room, bytes_left, promotions = request.limit, request.max_bytes, request.promotions
-local PEEK = 50 -- members or bodies read at a time, since their sizes are not known beforehand
+local PEEK = 50 -- the most members or bodies that are read at a time
 
 -- The ids of the first members, up to the one that fills the room; and for each id, its member's number and
 -- its run's state.
@@ -25,15 +25,18 @@ local function read_ready(ready)
   return ids, members, numbers, run_states
 end
 
+-- Their sizes are not known beforehand, so each read goes by the largest so far.
 local function read_bodies(ids, most)
-  local bodies = {}
-  for first = 1, most, PEEK do
-    local found = call('HMGET', BODIES, unpack(ids, first, math.min(first + PEEK - 1, most)))
+  local bodies, first, count, largest = {}, 1, 2, 1
+  while first <= most do
+    local found = call('HMGET', BODIES, unpack(ids, first, math.min(first + count - 1, most)))
     for i = 1, #found do
       local body = found[i] or ''
       bodies[first + i - 1], bytes_left = body, bytes_left - #body
       if bytes_left < 0 then return bodies end
+      if #body > largest then largest = #body end
     end
+    first, count = first + count, math.min(4 * count, PEEK, math.floor(bytes_left / largest) + 1)
   end
   return bodies
 end

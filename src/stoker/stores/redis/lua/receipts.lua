@@ -22,6 +22,7 @@ local function was_added(id)
 end
 
 local function skip_added(batches, skip)
+  if tries == '0' then return skip end
   for _, batch in ipairs(batches) do
     for _, id in ipairs(batch.bodies and batch.ids or {}) do
       if was_added(id) then skip[id] = true end

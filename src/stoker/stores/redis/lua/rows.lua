@@ -90,11 +90,11 @@ local function leave(batch)
 end
 
 local function put_bodies(batch)
-  local ids, offset, fields = batch.ids, batch.bodies, {}
+  local ids, offset, fields, bodies = batch.ids, batch.bodies, {}, ARGV
   local head = body_head(batch.rank and ARGV[batch.states + 1])
   for i = 1, #ids do
     fields[2 * i - 1] = ids[i]
-    fields[2 * i] = head .. ARGV[offset + i]
+    fields[2 * i] = head .. bodies[offset + i]
   end
   send_all('HSET', BODIES, fields)
 end

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from operator import attrgetter, countOf
 from typing import Any
 
@@ -15,11 +14,13 @@ from stoker.stores.rows import ACTIVE, Claim, Move, Release, Row, Write
 from stoker.stores.sql import tables
 from stoker.stores.sql.sqlite import statements
 from stoker.stores.sql.store import Session
+from stoker.stores.sql.tables import with_names
 
-_with_names = lru_cache(maxsize=512)(tables.with_names)
 added_values = attrgetter(*tables.ADDED)
 _shared_values = attrgetter(*statements.SHARED)
 _moved_values = attrgetter("old.seq", "old.id", "old.token", *(f"new.{name}" for name in tables.MOVABLE))
+
+_FEW_LANES = 8
 
 FileId = tuple[int, int]
 
@@ -56,10 +57,10 @@ class SqliteSession(Session):
 
     def run_plain(self, statement: str, params: Sequence[object]) -> list[Any]:
         """The same with no list among the parameters, for calls in which a microsecond counts."""
-        return self.connection.execute(_with_names(statement, self._namespace), params).fetchall()
+        return self.connection.execute(with_names(statement, self._namespace), params).fetchall()
 
     def run_each(self, statement: str, params: Iterable[Sequence[object]]) -> None:
-        self.connection.executemany(_with_names(statement, self._namespace), params)
+        self.connection.executemany(with_names(statement, self._namespace), params)
 
     def lock_records(self, keys: list[str]) -> None:
         """A transaction already has the whole file to itself."""
@@ -128,23 +129,23 @@ class SqliteSession(Session):
     def claimable(self, claim: Claim, now: int) -> tuple[list[Row], int]:
         """The rows as the claim would leave them, and when the next delayed one is due."""
         lanes = self.run(statements.SURVEY_LANES, as_json(claim.wants), now)
+        ready = [(queue, lane, due) for queue, lane, has_waiting, due in lanes if has_waiting or due <= now]
+        # Queues that were filled in turn share their pages. Emptied one by one, they would write a page for each row.
+        share = -(-claim.limit // len(ready)) if len(ready) > _FEW_LANES else claim.limit
         rows: list[Row] = []
         room = claim.max_bytes
-        for queue, lane, has_waiting, due in lanes:
-            if len(rows) >= claim.limit or (rows and room <= 0):
-                break
-            if due is not None and due <= now:
-                self.run(statements.PROMOTE, queue, lane, now)
-            elif not has_waiting:
-                continue
-            room = self._take(claim, queue, lane, now, rows, room)
+        for skip, most in [(0, share), (share, claim.limit)][: 1 + (share < claim.limit)]:
+            for queue, lane, due in ready:
+                if len(rows) >= claim.limit or (rows and room <= 0):
+                    break
+                if not skip and due is not None and due <= now:
+                    self.run(statements.PROMOTE, queue, lane, now)
+                room = self._take(claim, (queue, lane, min(most, claim.limit - len(rows)), skip), now, rows, room)
         return rows, min((due for *_, due in lanes if due is not None), default=0)
 
-    def _take(self, claim: Claim, queue: str, lane: str, now: int, rows: list[Row], room: int) -> int:
-        worker, token = claim.worker, claim.token
-        waiting = self.connection.execute(
-            _with_names(statements.SELECT_WAITING, self._namespace), (queue, lane, claim.limit - len(rows))
-        )
+    def _take(self, claim: Claim, page: tuple[str, str, int, int], now: int, rows: list[Row], room: int) -> int:
+        queue, lane, worker, token = *page[:2], claim.worker, claim.token
+        waiting = self.connection.execute(with_names(statements.SELECT_WAITING, self._namespace), page)
         for job_id, name, payload, priority, options, run_at, attempt, progress, result, notes, seq in waiting:
             rows.append(
                 Row(

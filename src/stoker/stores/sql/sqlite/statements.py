@@ -123,7 +123,7 @@ PROMOTE = f"""
 _UNCLAIMED = ("id", "name", "payload", "priority", "options", "run_at", "attempt", "progress", "result", "notes", "seq")
 SELECT_WAITING = f"""
     SELECT {_readable(_UNCLAIMED, _CASTS | _INDEXED_CASTS)} FROM {{jobs}} AS job INDEXED BY {{jobs_by_place}}
-    WHERE status = {WAITING} AND queue = ? AND lane = ? ORDER BY job.priority DESC, seq LIMIT ?"""
+    WHERE status = {WAITING} AND queue = ? AND lane = ? ORDER BY job.priority DESC, seq LIMIT ? OFFSET ?"""
 
 MARK_CLAIMED = f"""
     UPDATE {{jobs}} SET status = {ACTIVE}, worker = ?, token = ?, started_at = ?, attempt = attempt + 1

@@ -305,8 +305,8 @@ class SqliteStore(SqlStore[SqliteSession]):
         return taken
 
     async def _check_can_hold(self, caller: Caller) -> None:
-        ((path,),) = await caller.run("SELECT file FROM pragma_database_list WHERE name = 'main'")
-        if not (path and self._path and os.path.realpath(os.fsdecode(path)) == self._path):
+        path = os.fsdecode((await caller.run("PRAGMA database_list"))[0][2])
+        if not (path and self._path and (path == self._path or os.path.realpath(path) == self._path)):
             raise Unsupported(
                 f"The connection is to {path or 'a database in memory'}, and the jobs are in {self.label}, "
                 "so one transaction cannot hold both."
