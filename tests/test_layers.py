@@ -31,13 +31,13 @@ def is_within(name, *packages):
 # From the top down. A module may import from its own layer and those below.
 LAYERS = [
     ("stoker.cli", "stoker.demo", "stoker.__main__", "stoker.contrib.django.management"),
-    ("stoker.contrib", "stoker.pytest_plugin"),
+    ("stoker.contrib",),
     ("stoker.web",),
     ("stoker",),  # the public API and the worker, which runs its tasks
     ("stoker.engine",),
     ("stoker.checks", "stoker.masking"),
     ("stoker.stores",),
-    ("stoker.errors", "stoker.threads"),
+    ("stoker.errors", "stoker.forks", "stoker.threads"),
 ]
 UPWARD = {
     ("stoker.app", "stoker.web"),  # inside app.asgi()

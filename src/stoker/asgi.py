@@ -15,4 +15,4 @@ def below_root(scope: Mapping[str, Any]) -> str:
     """Some servers and frameworks leave the mount point in the path, and some take it off."""
     path: str = scope["path"]
     root = scope.get("root_path", "").rstrip("/")
-    return path[len(root) :] if path.startswith(f"{root}/") else path
+    return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path

@@ -41,6 +41,7 @@ def fill(url: str) -> dict:
         "done": done,
         "failed": failed,
         "doomed": plain.using(after=[done, failed]).enqueue("doomed"),
+        "large": plain.using(queue="paused").enqueue("large " * 200),
         "cancelled": plain.enqueue("cancelled"),
         "paused": plain.using(queue="paused", priority=5, attempts=7).enqueue("paused"),
         "first in line": ordered.enqueue("line", fails="once"),

@@ -141,6 +141,7 @@ def test_a_claim_that_was_never_confirmed_comes_back(app, q, make_app, monkeypat
 
     q.push_many(["held", "forsaken", "next"])
     held = q.take(lease=None)
+    monkeypatch.setattr(app.store, "consume", lambda *_, **__: None)  # as on a store that pops in two steps
     before_next(monkeypatch, app.store, "change", cut_off)
     with pytest.raises(StoreUnavailable):
         getattr(q, call)()
@@ -157,7 +158,7 @@ def test_a_claim_that_was_never_confirmed_comes_back(app, q, make_app, monkeypat
 def test_a_claim_that_was_taken_back_too_soon_is_made_again(app, q, monkeypatch):
     q.push(1)
     before_next(monkeypatch, app.store, "change", q.rollback_all)
-    assert pop_all(q) == [1]
+    assert (q.take().data, q.take()) == (1, None)
 
 
 @in_loop
@@ -207,4 +208,4 @@ def test_a_held_message_can_be_cancelled_or_deleted(q):
 def test_a_claim_that_is_cancelled_on_its_way_is_not_delivered(app, q, monkeypatch):
     cancelled, _ = q.push_many([1, 2])
     before_next(monkeypatch, app.store, "change", cancelled.cancel)
-    assert (q.pop(), cancelled.refresh().status) == (2, "cancelled")
+    assert (q.take().data, cancelled.refresh().status) == (2, "cancelled")

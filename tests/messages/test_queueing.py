@@ -140,10 +140,10 @@ def test_clients_never_share_a_message(make_app):
 @in_loop
 async def test_async_calls_that_come_together_share_commits(app, q, monkeypatch):
     await q.apop()
-    calls = calls_of(monkeypatch, app.store, "add", "exchange")
+    calls = calls_of(monkeypatch, app.store, "add", "consume")
     await asyncio.gather(*(q.apush(n) for n in range(100)))
     assert await asyncio.gather(*(q.apop() for _ in range(100))) == list(range(100))
-    assert calls == ["add", "exchange"]
+    assert calls == ["add", "consume"]
 
 
 def test_popping_prunes_finished_messages(app):

@@ -17,11 +17,11 @@ def before_next(monkeypatch, store, operation, act):
     """Call `act` just before the store's next such operation on rows."""
     real = getattr(store, operation)
 
-    def intercepted(first, *rest):
+    def intercepted(first, *rest, **options):
         if operation != "change" or any(step.moves for step in first):
             monkeypatch.setattr(store, operation, real)
             act()
-        return real(first, *rest)
+        return real(first, *rest, **options)
 
     monkeypatch.setattr(store, operation, intercepted)
 

@@ -1,10 +1,8 @@
 """Which rows a claim takes, in what order, and what it does to them."""
 
-import pytest
 from msgspec.structs import replace
 
-from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, MESSAGE_LANE, WAITING, Claim, Want
-from tests.support.places import kinds
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, MESSAGE_LANE, WAITING, Claim, Want
 
 from .tools import (
     HOUR,
@@ -166,16 +164,3 @@ def test_a_claim_over_many_lanes_is_filled_and_keeps_each_in_order(store):
     assert {queue: ids(row for row in taken if row.queue == queue) for queue in queues} == {
         queue: ids(rows) for queue, rows in added.items()
     }
-
-
-@pytest.mark.parametrize("place", kinds("sqlite"), indirect=True)
-@pytest.mark.parametrize("drop", [False, True])
-def test_consuming_ends_the_accepted_rows_and_leaves_the_rest(store, drop):
-    rows, wanted = add_many(store, 5), claim_of(limit=4)
-    assert store.consume(wanted, lambda seen: 0, drop=drop) is None
-    assert reread(store, rows) == rows
-
-    taken = store.consume(wanted, lambda seen: len(seen) - 1, drop=drop).claimed
-    assert ids(taken) == ids(rows[:3])
-    ended = [replace(row, status=COMPLETED, worker="", finished_at=row.started_at) for row in taken]
-    assert reread(store, rows) == ([] if drop else ended) + rows[3:]

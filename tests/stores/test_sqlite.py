@@ -7,12 +7,16 @@ import time
 from contextlib import ExitStack, closing
 
 import pytest
+from msgspec.structs import replace
 
-from stoker import ConfigError, StoreUnavailable
+from stoker import ConfigError, Keep, StoreUnavailable
+from stoker.stores.rows import COMPLETED
 from stoker.stores.sql.sqlite import wal
 from stoker.testing import drain
 from tests.api.tools import apps_at, echo_task, nonzero, only_on, total
 from tests.support.places import wait_for
+
+from .tools import add_many, claim_of, ids, reread
 
 pytestmark = only_on("sqlite")
 
@@ -130,7 +134,7 @@ def test_the_log_stays_bounded_under_a_worker(make_app, path):
     assert max(sizes) < 24 << 20
 
 
-def test_a_log_counts_as_full_by_what_is_in_use_and_not_by_its_size(by_hand, path):
+def test_a_log_counts_as_full_by_what_is_in_use_and_not_by_its_size(place, by_hand, path):
     for statement in ("PRAGMA journal_mode = WAL", "PRAGMA wal_autocheckpoint = 0", "CREATE TABLE t (value)"):
         by_hand.execute(statement)
     assert not wal.is_full(str(path))
@@ -140,6 +144,25 @@ def test_a_log_counts_as_full_by_what_is_in_use_and_not_by_its_size(by_hand, pat
     by_hand.execute("INSERT INTO t VALUES (1)")
     assert path.with_name("stoker.db-wal").stat().st_size > wal.LIMIT
     assert not wal.is_full(str(path))
+
+
+def test_a_large_payload_follows_its_job_and_goes_with_it(make_app, by_hand):
+    app, text = make_app(), "x" * 5_000
+    echo, queue = echo_task(app), app.queue("brief", keep_completed=Keep.NOTHING)
+    kept, small, deleted = app.enqueue_many([echo.prepare(text), echo.prepare("x"), echo.prepare(text + "y")])
+    queue.push(text)
+
+    def stored():
+        return by_hand.execute("SELECT count(*) FROM stoker_payloads").fetchone()[0]
+
+    assert stored() == 3
+    deleted.delete()
+    assert (queue.pop(), stored()) == (text, 1)
+    kept.cancel()
+    kept.retry()
+    assert (drain(app), kept.result(0), small.result(0), stored()) == (2, text, "x", 1)
+    assert app.store.trim("default", COMPLETED, 2**62, 0, 10) == 2
+    assert stored() == 0
 
 
 def delete(path):
@@ -203,3 +226,16 @@ def test_damaged_rows_fail_and_the_rest_complete(make_app, by_hand, changes, wit
     failed = app.jobs.query(status="failed", sort="created_at")
     assert [(job.raw_arguments, job.attempt) for job in failed] == [(payload, 1) for payload in raw[:3]]
     assert [len(job.as_dict()["errors"]) for job in failed] == [1] * 3
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_consuming_ends_the_accepted_rows_and_leaves_the_rest(make_app, drop):
+    store = make_app().store
+    rows, wanted = add_many(store, 5), claim_of(limit=4)
+    assert store.consume(wanted, lambda seen: 0, drop=drop) is None
+    assert reread(store, rows) == rows
+
+    taken = store.consume(wanted, lambda seen: len(seen) - 1, drop=drop).claimed
+    assert ids(taken) == ids(rows[:3])
+    ended = [replace(row, status=COMPLETED, worker="", finished_at=row.started_at) for row in taken]
+    assert reread(store, rows) == ([] if drop else ended) + rows[3:]

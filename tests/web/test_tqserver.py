@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stoker import App, ConfigError, StoreUnavailable
 from stoker.web.tqserver import Route, TqServer, route_for
-from stoker.web.tqserver.bodies import Refusal, read_data
+from stoker.web.tqserver.bodies import Refused, read_data
 from tests.api.conftest import app, local, make_app
 from tests.api.tools import PATIENCE, eventually, in_loop, nonzero
 from tests.messages.tools import advance, before_next, calls_of
@@ -24,17 +24,17 @@ def client_of(app, server=None):
     server = server or TqServer(app)
 
     async def asgi(scope, receive, send):
-        await server.handle(route_for(scope["path"]), scope, receive, send)
+        await server.handle(route_for(scope["path"]), scope, dict(scope["headers"]), receive, send)
 
     return httpx.AsyncClient(transport=httpx.ASGITransport(asgi), base_url="http://localhost")
 
 
 def test_routes():
-    assert route_for("/pop") == Route("messages", "pop")
-    assert route_for("/commit/abc") == Route("messages", "commit", "abc")
-    assert route_for("/queues/a/b/push") == Route("a/b", "push")
-    assert route_for("/queues/commit/pop") == Route("commit", "pop")
-    assert route_for("/queues/pop/rollback/abc") == Route("pop", "rollback", "abc")
+    assert route_for("/pop") == Route("messages", "pop", "/pop")
+    assert route_for("/commit/abc") == Route("messages", "commit", "/commit/{key}", "abc")
+    assert route_for("/queues/a/b/push") == Route("a/b", "push", "/queues/{queue}/push")
+    assert route_for("/queues/commit/pop") == Route("commit", "pop", "/queues/{queue}/pop")
+    assert route_for("/queues/pop/rollback/abc") == Route("pop", "rollback", "/queues/{queue}/rollback/{key}", "abc")
     for path in ("", "/", "pop", "/Pop", "/commit", "/x/pop", "/queues/pop", "/queues//pop", "/queues/a", "/api/pop"):
         assert route_for(path) is None
 
@@ -173,10 +173,10 @@ def test_nesting_is_measured_alike_wherever_the_body_is_cut(text, depth, size):
         return {"type": "http.request", "body": pieces.pop(0), "more_body": bool(pieces)}
 
     if depth == 100:
-        assert asyncio.run(read_data({"headers": []}, receive, 1000)) == data
+        assert asyncio.run(read_data({}, receive, 1000)) == data
     else:
-        with pytest.raises(Refusal, match="nested"):
-            asyncio.run(read_data({"headers": []}, receive, 1000))
+        with pytest.raises(Refused, match="nested"):
+            asyncio.run(read_data({}, receive, 1000))
 
 
 @in_loop
@@ -193,6 +193,12 @@ async def test_a_store_that_fails_gives_500_and_tells_only_the_log_why(local, mo
     assert "db.internal" in caplog.text
 
 
+@in_loop
+async def test_what_a_store_cannot_do_is_a_501_that_says_so():
+    answer = await client_of(App("pubsub://project")).get("/pop")
+    assert (answer.status_code, "only carries them" in answer.json()) == (501, True)
+
+
 @pytest.mark.parametrize("action", ["pop", "tpop"])
 @in_loop
 async def test_a_client_that_hangs_up_as_its_item_comes_takes_nothing(app, monkeypatch, action):
@@ -203,9 +209,9 @@ async def test_a_client_that_hangs_up_as_its_item_comes_takes_nothing(app, monke
         asyncio.run_coroutine_threadsafe(events.put({"type": "http.disconnect"}), loop).result()
 
     q.push_many([1, 2])
-    before_next(monkeypatch, app.store, "change", hang_up)
+    before_next(monkeypatch, app.store, "consume" if action == "pop" else "change", hang_up)
     scope = {"method": "GET", "query_string": b"wait=20"}
-    await TqServer(app).handle(Route("messages", action), scope, events.get, sent.put)
+    await TqServer(app).handle(route_for(f"/{action}"), scope, {}, events.get, sent.put)
     assert (sent.qsize(), q.pop(), q.pop()) == (0, 1, 2)
 
 

@@ -183,7 +183,7 @@ class Claims:
         app, store = self._app, self._app.store
         claim = Claim(name, moves.fresh_token(), self._wants, len(asks))
         drops = app.policy(message_name(self._queue), self._queue).keep_completed == Keep.NOTHING
-        if (exchanged := None if any([ask.holds for ask in asks]) else self._pop(claim, asks, drops)) is None:
+        if (exchanged := None if any(ask.holds for ask in asks) else self._pop(claim, asks, drops)) is None:
             exchanged = store.exchange((), claim)
             if exchanged.claimed:
                 self._confirm(exchanged.claimed, asks, drops)

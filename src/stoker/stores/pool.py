@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import queue
 import secrets
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from stoker.errors import StoreUnavailable
+from stoker.forks import start_in_each_process
 
 RECEIPT_LIFE = 3600.0
 
@@ -75,8 +74,7 @@ class Pool(Generic[C]):
         self._connect, self._translate = connect, translate
         self._inherited: list[object] = []
         self._seats: list[Seat[C]] = []
-        self.start_afresh()
-        _pools.add(self)
+        start_in_each_process(self)
 
     def start_afresh(self) -> None:
         # Closing a connection inherited through a fork would close it for the parent too.
@@ -178,15 +176,3 @@ class Pool(Generic[C]):
             seat.hang_up()
             taken.append(seat)
         return taken
-
-
-_pools: weakref.WeakSet[Pool[Any]] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for pool in _pools:
-        pool.start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

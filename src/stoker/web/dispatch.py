@@ -13,6 +13,7 @@ from urllib.parse import quote
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
+from stoker.asgi import below_root
 from stoker.observe.asgi import ROUTE, TIMED, UNMATCHED
 from stoker.observe.endpoints import PATHS, Endpoints
 from stoker.web.access import Access, Area, Headers
@@ -65,7 +66,7 @@ class Server:
         if scope["type"] != "http":
             return await self._not_http(scope, receive, send)
         status, began = 500, perf_counter()
-        path = _below_root(scope) if scope.get("root_path") else scope["path"]
+        path = below_root(scope) if scope.get("root_path") else scope["path"]
         headers = dict(scope["headers"])
         try:
             if (route := route_for(path)) is None:
@@ -136,13 +137,6 @@ class Server:
                 event = await receive()
                 await act()
                 await send({"type": f"{event['type']}.complete"})
-
-
-def _below_root(scope: Scope) -> str:
-    """Some servers and frameworks leave the mount point in the path, and some take it off."""
-    path: str = scope["path"]
-    root = scope["root_path"].rstrip("/")
-    return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
 
 
 def _nothing_at(path: str) -> Refusal:

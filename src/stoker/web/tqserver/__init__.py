@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
@@ -11,7 +10,8 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from stoker import checks
-from stoker.errors import ConfigError, InvalidArguments, LeaseLost, StokerError, TooLarge
+from stoker.asgi import Receive, Send
+from stoker.errors import ConfigError, InvalidArguments, LeaseLost, StokerError, TooLarge, Unsupported
 from stoker.logs import log_error
 from stoker.messages.claims import Ask, read_json
 from stoker.messages.delivery import lease_seconds
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
     from stoker.app import App
 
 __all__ = ["Route", "TqServer", "route_for"]
-
-Receive = Callable[[], Awaitable[Any]]
-Send = Callable[[Any], Awaitable[None]]
 
 _JSON = (b"content-type", b"application/json")
 _HUNG_UP = 499  # for metrics, as nginx counts it
@@ -108,6 +105,8 @@ class TqServer:
             return error.args[0], _encode(error.args[1])
         if isinstance(error, LeaseLost | InvalidArguments):
             return 413 if isinstance(error, TooLarge) else 400, _encode(str(error))
+        if isinstance(error, Unsupported):
+            return 501, _encode(str(error))
         # The cause names the store's address, which is for the operator to read.
         if isinstance(error, StokerError):
             self._app.logger.error(f"/{route.action} failed on the queue {route.queue!r}: {error}")

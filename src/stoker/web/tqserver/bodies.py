@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from email.message import Message
 from encodings import normalize_encoding
@@ -14,6 +13,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from stoker.asgi import Receive
 from stoker.codec import MAX_DEPTH, UNREADABLE
 from stoker.messages.claims import read_json
 from stoker.web.access import Headers
@@ -65,7 +65,7 @@ def _format_of(content_type: bytes) -> _Format:
     raise Refused(415, f"The charset {label[:40]!r} is not known. Send UTF-8.")
 
 
-async def read_data(headers: Headers, receive: Callable[[], Awaitable[Any]], max_payload: int) -> bytes:
+async def read_data(headers: Headers, receive: Receive, max_payload: int) -> bytes:
     is_form, charset = _format_of(headers.get(b"content-type", b""))
     # An escape in a form takes three bytes for one.
     limit = max_payload * (3 if is_form else 1) + _ROOM_FOR_THE_REST
@@ -84,9 +84,7 @@ async def read_data(headers: Headers, receive: Callable[[], Awaitable[Any]], max
         raise _invalid(f"The body is not valid {'form data' if is_form else 'JSON'}: {error}.") from None
 
 
-async def _read_on(
-    event: Any, receive: Callable[[], Awaitable[Any]], format: _Format, limit: int, max_payload: int
-) -> bytes:
+async def _read_on(event: Any, receive: Receive, format: _Format, limit: int, max_payload: int) -> bytes:
     """JSON comes out as UTF-8."""
     is_foreign = format.charset != _UTF_8 and not format.is_form
     decoder = codecs.getincrementaldecoder(format.charset)() if is_foreign else None

@@ -18,7 +18,7 @@ from contextlib import suppress
 from stoker.stores.contract import Watch
 
 _POLL = 0.025
-_LISTING_TRUSTED_FOR, _POLL_WHILE_NEW = 0.05, 0.005
+_LISTING_TRUSTED_FOR = 0.05
 
 
 class Bells:
@@ -90,7 +90,7 @@ class _PipeWatch(Watch):
     def wait(self, timeout: float) -> bool:
         if self._is_new:  # writers may not have seen this bell yet, so poll until they must have
             self._is_new = time.monotonic() < self._unknown_until
-            self._hear(min(timeout, _POLL_WHILE_NEW))
+            self._hear(min(timeout, _POLL))
             return True
         return self._hear(timeout)
 

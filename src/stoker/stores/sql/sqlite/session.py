@@ -38,6 +38,13 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def inserts_for(rows: Sequence[Row]) -> statements.Inserts:
+    for row in rows:
+        if len(row.payload) > statements.LARGEST_INLINE:
+            return statements.INSERT_ANY
+    return statements.INSERT_SMALL
+
+
 class SqliteSession(Session):
     def __init__(self, connection: sqlite3.Connection, namespace: str, file: FileId | None = None) -> None:
         self.connection = connection
@@ -69,19 +76,20 @@ class SqliteSession(Session):
         self.run_each(statements.PUT_RECORD, map(msgspec.structs.astuple, writes))
 
     def insert(self, rows: Sequence[Row]) -> None:
-        self.run_each(statements.INSERT_ROW, map(added_values, rows))
+        self.run_each(inserts_for(rows).row, map(added_values, rows))
 
     def release(self, releases: Sequence[Release], now: int) -> None:
         self.run_each(statements.RELEASE, [(now, each.token, each.parked_on, each.count) for each in releases])
 
     def adding(self, rows: Sequence[Row]) -> tuple[str, Sequence[object]]:
         """One statement that adds these rows, and its parameters."""
+        inserts = inserts_for(rows)
         if len(rows) == 1:
-            return statements.INSERT_ROW, added_values(rows[0])
+            return inserts.row, added_values(rows[0])
         shared = _shared_values(rows[0])
-        if countOf(map(_shared_values, rows), shared) < len(rows):
+        if inserts is statements.INSERT_ANY or countOf(map(_shared_values, rows), shared) < len(rows):
             self._stage("added", statements.STAGE_ROW, map(added_values, rows))
-            return statements.INSERT_STAGED, ()
+            return inserts.staged, ()
         spans, start = {}, 1
         for row in rows:
             spans[row.id] = start << 32 | (size := len(row.payload))

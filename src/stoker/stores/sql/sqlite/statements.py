@@ -6,11 +6,13 @@ then a few statements that run without Python, and so without waiting for the GI
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, WAITING
 from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route
 
 # `seq` is the rowid, so every index ends with it. The large values come last, where a scan stops short of them.
-JOB_COLUMNS = """seq INTEGER PRIMARY KEY,
+_JOB_COLUMNS = """seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL,
     queue TEXT NOT NULL,
     lane TEXT NOT NULL,
@@ -27,7 +29,7 @@ JOB_COLUMNS = """seq INTEGER PRIMARY KEY,
     parked_on TEXT NOT NULL,
     options BLOB NOT NULL,
     notes BLOB NOT NULL,
-    payload BLOB NOT NULL,
+    payload BLOB,
     result BLOB NOT NULL DEFAULT x''"""
 
 
@@ -37,7 +39,10 @@ _INDEXED_CASTS = dict.fromkeys(("priority", "run_at"), "INTEGER")  # only where 
 
 
 def _readable(columns: tuple[str, ...], casts: dict[str, str]) -> str:
-    return ", ".join(f"CAST({name} AS {casts[name]}) AS {name}" if name in casts else name for name in columns)
+    values = {"payload": "coalesce(payload, (SELECT bytes FROM {payloads} WHERE job = seq), x'')"}
+    return ", ".join(
+        f"CAST({values.get(name, name)} AS {casts[name]}) AS {name}" if name in casts else name for name in columns
+    )
 
 
 READABLE_COLUMNS = _readable(COLUMNS, _CASTS)
@@ -46,6 +51,15 @@ CURRENT_TIME = "SELECT CAST((julianday('now') - 2440587.5) * 86400000000 AS INTE
 _ADDED = ", ".join(ADDED)
 _ADDED_MARKS = ", ".join("?" * len(ADDED))
 _MOVABLE = ", ".join(MOVABLE)
+
+LARGEST_INLINE = 1024  # of the payloads
+_INLINE = f"iif(length(new.payload) > {LARGEST_INLINE}, NULL, new.payload)"
+SCHEMA_PARTS = {
+    "columns": _JOB_COLUMNS,
+    "added": _ADDED,
+    "arriving": ", ".join(_INLINE if name == "payload" else f"new.{name}" for name in ADDED),
+    "largest_inline": LARGEST_INLINE,
+}
 
 STAGING_TABLES = (
     f"CREATE TEMP TABLE added ({_ADDED})",
@@ -57,11 +71,23 @@ STAGE_MOVE = f"INSERT INTO temp.moved VALUES (?, ?, ?, ?, {', '.join('?' * len(M
 # A finished row keeps its number, to take its place again on a retry. AUTOINCREMENT would cost
 # every commit one more page.
 _LAST_SEQ = "max(coalesce((SELECT max(seq) FROM {jobs}), 0), coalesce((SELECT max(seq) FROM {history}), 0))"
-INSERT_ROW = f"INSERT INTO {{jobs}} (seq, {_ADDED}) VALUES ({_LAST_SEQ} + 1, {_ADDED_MARKS})"
-INSERT_STAGED = f"INSERT INTO {{jobs}} (seq, {_ADDED}) SELECT {_LAST_SEQ} + rowid, {_ADDED} FROM temp.added"
 
-# Rows that differ in id and payload alone need no staging. Their payloads come as one value, and a JSON object gives
-# each id the start and the length of its own, as one number. Rows after the first are numbered on by SQLite.
+
+class Inserts(NamedTuple):
+    row: str
+    staged: str
+
+
+INSERT_SMALL, INSERT_ANY = (
+    Inserts(
+        f"INSERT INTO {target} (seq, {_ADDED}) VALUES ({_LAST_SEQ} + 1, {_ADDED_MARKS})",
+        f"INSERT INTO {target} (seq, {_ADDED}) SELECT {_LAST_SEQ} + rowid, {_ADDED} FROM temp.added",
+    )
+    for target in ("{jobs}", "{arrivals}")
+)
+
+# Small rows that differ in id and payload alone need no staging. Their payloads come as one value, and a JSON object
+# gives each id the start and the length of its own, as one number. Rows after the first are numbered on by SQLite.
 SHARED = tuple(column for column in ADDED if column not in ("id", "payload"))
 INSERT_ALIKE = f"""
     INSERT INTO {{jobs}} (seq, id, payload, {", ".join(SHARED)})
@@ -153,5 +179,5 @@ PUT_RECORD = """
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at"""
 COUNT_OUR_TABLES = """
     SELECT count(*), sum(name = ?1 || '_format') FROM main.sqlite_master
-    WHERE lower(name) IN (?1 || '_jobs', ?1 || '_history', ?1 || '_records', ?1 || '_format')"""
+    WHERE lower(name) IN (?1 || '_jobs', ?1 || '_history', ?1 || '_payloads', ?1 || '_records', ?1 || '_format')"""
 READ_FORMAT = "SELECT CAST(coalesce(max(stoker_format), 0) AS INTEGER) FROM {format}"

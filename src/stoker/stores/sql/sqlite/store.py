@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from string import Template
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -20,7 +21,7 @@ from stoker.stores.sql.callers import require_transaction, unusable
 from stoker.stores.sql.sqlite import statements, wal
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
-from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at
+from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at, inserts_for
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
 from stoker.stores.sql.tables import with_names
 from stoker.threads import without_loop
@@ -118,8 +119,11 @@ class SqliteStore(SqlStore[SqliteSession]):
         if not caller.in_transaction:
             await caller.run("BEGIN IMMEDIATE")
         if not await self._has_current_format(caller):  # another process may have done it since we looked
-            for statement in self.schema().split(";\n")[:-1]:
-                await caller.run(statement)
+            statement = ""
+            for line in self.schema().splitlines(keepends=True):
+                if sqlite3.complete_statement(statement := statement + line):
+                    await caller.run(statement)
+                    statement = ""
 
     def _translate(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error):
@@ -149,7 +153,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         self._writer.close()
 
     def schema(self) -> str:
-        return with_names(self.read_schema().replace("$columns", statements.JOB_COLUMNS), self.settings.namespace)
+        return with_names(Template(self.read_schema()).substitute(statements.SCHEMA_PARTS), self.settings.namespace)
 
     def read_time(self) -> tuple[int, float]:
         # Not on the file: the caller may be holding its write lock before we have set it up.
@@ -229,7 +233,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         def insert(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
             statement, params = session.adding(rows)
             _when_unlocked(seat, session.run_plain, statement, params)
-            if statement is statements.INSERT_STAGED:
+            if not params:  # they were staged
                 with suppress(sqlite3.Error):
                     session.run("DELETE FROM temp.added")
 
@@ -289,7 +293,7 @@ class SqliteStore(SqlStore[SqliteSession]):
             await self._check_can_hold(caller)
             if not await self._has_current_format(caller):
                 await self._set_up(caller)
-            await caller.run_each(statements.INSERT_ROW, map(added_values, rows))
+            await caller.run_each(inserts_for(rows).row, map(added_values, rows))
             return await self._reserve(caller, reserve) if reserve else {}
         except sqlite3.Error as raw:
             if isinstance(raw, sqlite3.ProgrammingError) or _code(raw) == sqlite3.SQLITE_READONLY:
