@@ -9,7 +9,7 @@ from stoker import Backoff, Fatal, LeaseLost, StoreUnavailable
 from stoker.testing import drain
 from tests.api.tools import echo_task, in_loop, nonzero
 
-from .tools import advance, before_next, calls_of, lease_reminders, pop_all
+from .tools import advance, before_next, calls_of, lease_reminders, pop_all, pop_in_two_steps
 
 
 def assert_lost(q, delivery):
@@ -141,7 +141,7 @@ def test_a_claim_that_was_never_confirmed_comes_back(app, q, make_app, monkeypat
 
     q.push_many(["held", "forsaken", "next"])
     held = q.take(lease=None)
-    monkeypatch.setattr(app.store, "consume", lambda *_, **__: None)  # as on a store that pops in two steps
+    pop_in_two_steps(monkeypatch, app.store)
     before_next(monkeypatch, app.store, "change", cut_off)
     with pytest.raises(StoreUnavailable):
         getattr(q, call)()

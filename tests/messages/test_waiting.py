@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 
@@ -12,7 +13,7 @@ from stoker.messages import waiting
 from tests.api.tools import PATIENCE, eventually, in_loop, nonzero
 from tests.support.places import wait_for
 
-from .tools import before_next, calls_of, pop_all
+from .tools import before_next, calls_of, pop_all, pop_in_two_steps
 
 
 @pytest.fixture
@@ -81,8 +82,7 @@ async def test_a_cancelled_waiter_takes_nothing_and_passes_its_turn_on(app, q):
     assert await second == 1
 
 
-@pytest.mark.parametrize("call", ["apop", "atake"])
-@pytest.mark.parametrize("moment", ["exchange", "change"])
+@pytest.mark.parametrize(("call", "moment"), [*product(["apop", "atake"], ["exchange", "change"]), ("apop", "consume")])
 @in_loop
 async def test_a_call_that_is_cancelled_in_the_store_takes_nothing(app, q, monkeypatch, call, moment):
     loop = asyncio.get_running_loop()
@@ -91,6 +91,8 @@ async def test_a_call_that_is_cancelled_in_the_store_takes_nothing(app, q, monke
         task.cancel()
 
     first, _ = q.push_many([1, 2])
+    if moment != "consume":
+        pop_in_two_steps(monkeypatch, app.store)
     before_next(monkeypatch, app.store, moment, lambda: asyncio.run_coroutine_threadsafe(cancel(), loop).result())
     task = asyncio.create_task(getattr(q, call)())
     await asyncio.wait([task])
@@ -108,7 +110,7 @@ def test_a_pop_that_its_loop_abandons_takes_nothing_even_if_nothing_is_kept(app,
         return task
 
     q.push(1)
-    before_next(monkeypatch, app.store, "change", lambda: (claimed.set(), abandoned.wait(PATIENCE)))
+    before_next(monkeypatch, app.store, "consume", lambda: (claimed.set(), abandoned.wait(PATIENCE)))
     real = q.claims._put_back
     monkeypatch.setattr(q.claims, "_put_back", lambda *args: (abandoned.set(), real(*args)))
     assert asyncio.run(abandon()).cancelled()

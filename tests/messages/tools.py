@@ -37,3 +37,8 @@ def calls_of(monkeypatch, store, *operations):
 
         monkeypatch.setattr(store, name, counted)
     return calls
+
+
+def pop_in_two_steps(monkeypatch, store):
+    """As on a store that has no `consume`."""
+    monkeypatch.setattr(store, "consume", lambda *_, **__: None)
