@@ -112,6 +112,9 @@ def after_a_million(run: Run) -> float:
     app.queue("default").pause()
     backlog(run)
     app.queue("default").resume()
+    # Not by counting the million, which would take a core from the worker.
+    while worker.poll() is None and app.jobs.aggregate(status=["waiting", "active"]):
+        time.sleep(0.3)
     run.wait_for("completed", STORED + JOBS)
     return run.drain(JOBS)
 

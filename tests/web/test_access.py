@@ -129,6 +129,10 @@ def test_markup_of_our_own_site_cannot_use_the_message_routes(shop, local):
     for destination in ("image", "iframe", "script", "document"):
         assert local.get("/clearAll", headers=marks("same-origin", destination)).status_code == 403
     assert local.get("/clearAll", headers=marks("none", "image")).status_code == 403
+    over_plain_http = {"referer": str(local.base_url)}
+    for wanted in ("image/avif,*/*;q=0.8", "text/html,application/xhtml+xml"):
+        assert local.get("/clearAll", headers=over_plain_http | {"accept": wanted}).status_code == 403
+    assert local.get("/length", headers=over_plain_http).json() == 1
     assert local.get("/length", headers=marks("same-origin", "empty")).json() == 1
     assert local.get("/pop", headers=marks("none", "document")).json() == 1
     assert local.post("/api/queues/mail/pause", headers=marks("same-origin", "document")).status_code == 200

@@ -7,7 +7,6 @@ hint, or polls. One that gets a message wakes two more, so a burst reaches every
 from __future__ import annotations
 
 import asyncio
-import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,6 +14,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Self
 
+from stoker.forks import start_in_each_process
 from stoker.stores.contract import Store
 from stoker.threads import start_thread
 
@@ -31,9 +31,9 @@ class _Room:
     """All who wait in this process."""
 
     def __init__(self) -> None:
-        self.empty()
+        start_in_each_process(self)
 
-    def empty(self) -> None:
+    def start_afresh(self) -> None:
         self.lock = threading.Lock()
         self.hints = 0
         # By queue and event loop, since a loop that is blocked must hold up no waiter outside it.
@@ -75,8 +75,6 @@ class _Room:
 
 
 _room = _Room()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_room.empty)
 
 
 def hints_so_far() -> int:

@@ -32,6 +32,7 @@ Area = Literal["messages", "probes", "management"]
 
 _TOKEN = re.compile(r"[!-~]+")
 _BROWSERS_MARKS = frozenset((b"sec-fetch-site", b"sec-fetch-dest", b"sec-purpose", b"origin", b"referer", b"accept"))
+_ASKED_FOR_BY_MARKUP = (b"image/", b"text/html", b"text/css", b"video/", b"audio/")
 
 
 class _Peer(NamedTuple):
@@ -166,7 +167,8 @@ async def _ask(check: Check, request: Request) -> bool | Refusal | Response:
 
 def _is_from_markup(headers: Headers) -> bool:
     """The message routes change things by GET, and the site around us may show its users' images and links."""
-    destination = headers.get(b"sec-fetch-dest", b"empty")
+    if (destination := headers.get(b"sec-fetch-dest")) is None:  # over plain HTTP
+        return b"referer" in headers and headers.get(b"accept", b"").startswith(_ASKED_FOR_BY_MARKUP)
     is_typed = destination == b"document" and headers.get(b"sec-fetch-site") == b"none"
     return destination != b"empty" and not is_typed
 
