@@ -52,7 +52,7 @@ class Producer:
         async def add(rows: Sequence[Row], reserve: Mapping[str, bytes]) -> dict[str, bytes]:
             return self._app.store.add_within(connection, rows, reserve)
 
-        with self._around(jobs):
+        with self.around(jobs):
             if connection is None:
                 return self._store(asked, jobs)
             return without_loop(self._store_within(asked, jobs, add, in_place))
@@ -64,7 +64,7 @@ class Producer:
         may_merge = jobs is asked and not alone
         if connection is None and may_merge and not self._app.plugins:
             return await self._bridges.submit(asked)
-        with self._around(jobs):
+        with self.around(jobs):
             if connection is not None:
                 add = partial(self._app.store.aadd_within, connection)
                 return await self._store_within(asked, jobs, add, in_thread)
@@ -129,7 +129,8 @@ class Producer:
         return rows_for(jobs, now, stamp)
 
     @contextmanager
-    def _around(self, jobs: Jobs) -> Iterator[None]:
+    def around(self, jobs: Jobs) -> Iterator[None]:
+        """Let the plugins see these jobs, and give them metadata, while they are stored."""
         if not self._app.plugins:
             yield
             return

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoker.codec.nesting import Nesting
 from stoker.testing import drain
-from stoker.web.nesting import Nesting
 from tests.support.places import wait_for
 from tests.web.shop import BEARER, TOKEN, client_of, new_shop, refusal
 
@@ -133,8 +133,10 @@ TEXTS = st.text('[]{}"\\a', max_size=6)
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.recursive(TEXTS, lambda v: st.lists(v) | st.dictionaries(TEXTS, v), max_leaves=8), st.integers(1, 9))
 def test_depth_is_the_same_however_the_body_is_cut(value, size):
-    raw, nesting = json.dumps(value).encode(), Nesting()
-    assert max(nesting.deepest_in(raw[at : at + size]) for at in range(0, len(raw), size)) == depth_of(value)
+    raw, depth = json.dumps(value).encode(), depth_of(value)
+    for limit in range(depth + 2):
+        nesting = Nesting(limit)
+        assert any(nesting.is_exceeded_by(raw[at : at + size]) for at in range(0, len(raw), size)) == (limit < depth)
 
 
 def test_filters_sorts_and_pages(shop, api):

@@ -39,8 +39,14 @@ class QueueState(Struct):
 
 
 def earliest_waiting(store: Store, queue: str, count: int) -> list[Row]:
-    """About this many waiting rows, those that were enqueued first. The order of claims would hide any that starve."""
-    return next(filter(None, store.find(Filter([queue], [WAITING]), Order("id"), first=count)), [])
+    """About this many waiting rows, those that were enqueued first."""
+
+    def first(order: Order) -> list[Row]:
+        return next(filter(None, store.find(Filter([queue], [WAITING]), order, first=count)), [])
+
+    # Every store has an index for the order of claims. But among several priorities, it would hide jobs that starve.
+    front, back = first(Order("place")), first(Order("place", descending=True))
+    return front if len({row.priority for row in front + back}) < 2 else first(Order("id"))
 
 
 def due_since(store: Store, queue: str) -> int:

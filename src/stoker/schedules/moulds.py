@@ -49,7 +49,7 @@ def around_enqueue(app: App, rows: Sequence[tuple[Row, Spec]]) -> Iterator[None]
         )
         for row, spec in rows
     ]
-    with app.producer._around(jobs):
+    with app.producer.around(jobs):
         for (row, _), job in zip(rows, jobs, strict=True):
             row.options = job.options or row.options
         yield

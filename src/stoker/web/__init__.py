@@ -3,7 +3,6 @@
 dispatch   the ASGI application: which part a path belongs to
 access     who may reach which part
 addresses  IP addresses, networks and host names
-nesting    the depth of a body that is still arriving
 replies    JSON replies, and the status of each error
 tqserver   the message routes
 rest       the REST API

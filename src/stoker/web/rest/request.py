@@ -13,8 +13,8 @@ from starlette.types import Receive, Scope
 
 from stoker.app import App
 from stoker.codec import MAX_DEPTH, UNREADABLE
+from stoker.codec.nesting import Nesting
 from stoker.errors import InvalidArguments, TooLarge
-from stoker.web.nesting import Nesting
 from stoker.web.replies import Refusal
 
 _DEEPEST = MAX_DEPTH + 2  # an argument lies within "arguments", within the body
@@ -52,13 +52,13 @@ class Request(requests.Request):
         stated = self.headers.get("content-length", "")
         if stated.isdecimal() and (len(stated) > 18 or int(stated) > most_bytes):
             raise _too_large(most_bytes)
-        raw, nesting = bytearray(), Nesting()
+        raw, nesting = bytearray(), Nesting(_DEEPEST)
         try:
             async for chunk in self.stream():
                 raw += chunk
                 if len(raw) > most_bytes:
                     raise _too_large(most_bytes)
-                if chunk and nesting.deepest_in(chunk) > _DEEPEST:
+                if chunk and nesting.is_exceeded_by(chunk):
                     raise TooLarge(f"The body is nested over {MAX_DEPTH} levels deep.")
         except requests.ClientDisconnect:
             raise Refusal(400, "The body was cut short.") from None

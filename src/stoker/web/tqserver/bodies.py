@@ -15,11 +15,12 @@ import msgspec
 
 from stoker.asgi import Receive
 from stoker.codec import MAX_DEPTH, UNREADABLE
+from stoker.codec.nesting import Nesting, is_deeper
 from stoker.messages.claims import read_json
 from stoker.web.access import Headers
-from stoker.web.nesting import Nesting
 
 _ROOM_FOR_THE_REST = 64 << 10
+_DEEPEST = MAX_DEPTH + 1  # the data lies within an object
 _MOST_FIELDS = 1_000
 _UTF_8 = "utf_8"
 _CHARSETS = frozenset(aliases.values())
@@ -39,9 +40,8 @@ class _Format(NamedTuple):
     charset: str
 
 
-def _check_depth(nesting: Nesting, piece: bytes) -> None:
-    if nesting.deepest_in(piece) > MAX_DEPTH + 1:
-        raise _invalid(f"The data is nested over {MAX_DEPTH} levels deep.")
+def _too_deep() -> Refused:
+    return _invalid(f"The data is nested over {MAX_DEPTH} levels deep.")
 
 
 def _invalid(message: str) -> Refused:
@@ -75,10 +75,10 @@ async def read_data(headers: Headers, receive: Receive, max_payload: int) -> byt
     event = await receive()
     body: bytes = event.get("body", b"")
     try:
-        if len(body) > 2 * MAX_DEPTH or event.get("more_body") or charset != _UTF_8 or "body" not in event:
+        if len(body) > limit or event.get("more_body") or charset != _UTF_8 or "body" not in event:
             body = await _read_on(event, receive, _Format(is_form, charset), limit, max_payload)
-        elif len(body) > MAX_DEPTH and not is_form and body.count(b"[") + body.count(b"{") > MAX_DEPTH:
-            _check_depth(Nesting(), body)
+        elif not is_form and is_deeper(body, _DEEPEST):
+            raise _too_deep()
         return _from_form(body, charset) if is_form else _from_json(body)
     except UNREADABLE as error:
         raise _invalid(f"The body is not valid {'form data' if is_form else 'JSON'}: {error}.") from None
@@ -88,15 +88,15 @@ async def _read_on(event: Any, receive: Receive, format: _Format, limit: int, ma
     """JSON comes out as UTF-8."""
     is_foreign = format.charset != _UTF_8 and not format.is_form
     decoder = codecs.getincrementaldecoder(format.charset)() if is_foreign else None
-    nesting, body, size = Nesting(), bytearray(), 0
+    nesting, body, size = Nesting(_DEEPEST), bytearray(), 0
     while event["type"] == "http.request":
         piece, is_last = event.get("body", b""), not event.get("more_body")
         if (size := size + len(piece)) > limit:
             raise _too_large(max_payload)
         if decoder is not None:
             piece = decoder.decode(piece, is_last).encode()
-        if not format.is_form:
-            _check_depth(nesting, piece)
+        if not format.is_form and nesting.is_exceeded_by(piece):
+            raise _too_deep()
         body += piece
         if is_last:
             return bytes(body)

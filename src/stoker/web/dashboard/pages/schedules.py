@@ -8,13 +8,13 @@ import msgspec
 from starlette.responses import Response
 
 from stoker.codec import MAX_DEPTH, UNREADABLE
+from stoker.codec.nesting import is_deeper
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.masking import MASK, masked, scrubbed
 from stoker.schedules.schedule import Schedule, no_such_schedule
 from stoker.shown import ShownJob, indented, raw_arguments, readable
 from stoker.web.dashboard.pages.fields import choice, whole_number
 from stoker.web.dashboard.visit import Visit
-from stoker.web.nesting import Nesting
 
 _RUNS = 25
 
@@ -84,7 +84,7 @@ def edit(visit: Visit) -> Response:
     except ValueError:
         changes["cron"] = timing
     text = form.get("arguments", "").strip() or "{}"
-    if Nesting().deepest_in(text.encode()) > MAX_DEPTH + 1:  # each argument lies within the object
+    if is_deeper(text.encode(), MAX_DEPTH + 1):  # each argument lies within the object
         raise InvalidArguments(f"The arguments are nested over {MAX_DEPTH} levels deep.")
     try:
         typed = msgspec.json.decode(text, type=dict[str, Any])
