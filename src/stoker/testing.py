@@ -10,7 +10,7 @@ from stoker import checks
 from stoker.app import App
 from stoker.checks import Duration
 from stoker.twins import in_thread
-from stoker.worker.inline import Drain
+from stoker.worker.drain import Drain
 
 __all__ = ["adrain", "clean_store", "drain"]
 

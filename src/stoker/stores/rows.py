@@ -26,7 +26,6 @@ MAIN_LANE: Final = ""
 MESSAGE_LANE: Final = "message"
 INTAKE_LANE: Final = "intake"  # jobs that a worker has yet to admit; never claimed
 WORKER_RECORDS: Final = "worker:"
-LAST_SEQ: Final = 2**48 - 1  # in a position, it stands after every row of that priority
 
 
 class Row(Struct, array_like=True, gc=False):
@@ -73,6 +72,10 @@ class Move(Struct, gc=False):
     old: Row
     new: Row
     drop: bool = False  # delete the row instead
+
+
+def requeues(moves: Sequence[Move]) -> bool:
+    return any(move.new.status <= DELAYED and not move.drop for move in moves)
 
 
 class Want(Struct, frozen=True):

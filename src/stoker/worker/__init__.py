@@ -23,5 +23,6 @@ lookout      what the supervisor notes for others to see: vital signs and metric
 checker      the process that runs users' health checks
 standalone   a worker that has its process to itself: `stoker worker`
 embedded     all of this inside the caller's process
-inline       `apply` and `drain`, which run jobs with no worker at all
+inline       `apply`, which runs a job with no worker and no store
+drain        `drain`, which runs a store's jobs in the same way
 """

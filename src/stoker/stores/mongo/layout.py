@@ -25,7 +25,7 @@ from typing import Any
 from bson import Timestamp
 
 from stoker.errors import TooLarge
-from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, LAST_SEQ, WAITING, Move, Row
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Move, Row
 
 Document = dict[str, Any]
 
@@ -167,8 +167,7 @@ def has_token(token: int) -> Document:
 
 
 def stored_seq(seq: int) -> Timestamp:
-    # The engine skips the rest of a priority with LAST_SEQ, and real timestamps are all far above that.
-    seq = 2**64 - 1 if seq == LAST_SEQ else min(max(seq, 0), 2**64 - 1)
+    seq = min(max(seq, 0), 2**64 - 1)
     return Timestamp(seq >> 32, seq & 0xFFFFFFFF)
 
 

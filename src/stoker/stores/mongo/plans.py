@@ -15,7 +15,7 @@ from pymongo.collection import Collection
 
 from stoker.stores.mongo.layout import FORMAT_ID, Document, check_size, has_token, load_rows, shelf_of, value_of
 from stoker.stores.mongo.link import Link, in_parts
-from stoker.stores.rows import BLOCKED, DELAYED, WAITING, Move, Order, Release, Row, Step, Write
+from stoker.stores.rows import BLOCKED, DELAYED, WAITING, Move, Order, Release, Row, Step, Write, requeues
 
 # Documents by id, with these fields or all.
 Read = Callable[[Link, Collection[Document], Sequence[str], list[str] | None], dict[str, Document]]
@@ -34,10 +34,6 @@ class Plan(Struct):
 
     def makes_work(self) -> bool:
         return bool(self.adds) or requeues(self.moves) or any(write.value is None for write in self.writes.values())
-
-
-def requeues(moves: Sequence[Move]) -> bool:
-    return any(move.new.status <= DELAYED and not move.drop for move in moves)
 
 
 def fields_of(write: Write) -> Document:

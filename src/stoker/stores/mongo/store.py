@@ -24,7 +24,7 @@ from stoker.stores.mongo.claims import claim_rows
 from stoker.stores.mongo.intents import Intent, Intents
 from stoker.stores.mongo.layout import FORMAT, FORMAT_ID, SHELVES, Document, shelf_of, starting_with, value_of
 from stoker.stores.mongo.link import DURABLE, QUICK, Link, Shared, app_name, translate
-from stoker.stores.mongo.plans import Plan, plan_steps, requeues
+from stoker.stores.mongo.plans import Plan, plan_steps
 from stoker.stores.mongo.transactions import Transactions
 from stoker.stores.mongo.watch import THROTTLE, MongoWatch, new_bell
 from stoker.stores.overlap import overlapped
@@ -44,6 +44,7 @@ from stoker.stores.rows import (
     Step,
     SumField,
     Tally,
+    requeues,
 )
 from stoker.stores.sql.callers import must_be_awaited
 from stoker.threads import without_loop

@@ -14,7 +14,6 @@ from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store, next_batch_size
 from stoker.stores.rows import (
     ACTIVE,
-    DELAYED,
     WAITING,
     WORKER_RECORDS,
     Filter,
@@ -29,6 +28,7 @@ from stoker.stores.rows import (
     SumField,
     Tally,
     Write,
+    requeues,
 )
 from stoker.stores.sql import callers, search
 from stoker.stores.sql.tables import COLUMNS, load_rows, table_of
@@ -294,10 +294,6 @@ def _as_our_errors() -> Iterator[None]:
     except Exception as error:  # each driver has a family of its own
         reason = callers.first_line(error)
         raise StoreUnavailable(f"The job could not be added on your connection: {reason}.") from error
-
-
-def requeues(moves: Sequence[Move]) -> bool:
-    return any(move.new.status <= DELAYED and not move.drop for move in moves)
 
 
 def makes_work(step: Step) -> bool:

@@ -18,13 +18,13 @@ from typing import Any, NamedTuple
 import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE
 
-from stoker.stores.rows import Move, Release, Row, Write
+from stoker.stores.rows import Move, Release, Row, Write, requeues
 from stoker.stores.sql import tables
 from stoker.stores.sql.connecting import connect_within
 from stoker.stores.sql.mysql import statements
 from stoker.stores.sql.mysql.statements import Spot, Statements, spots_of
 from stoker.stores.sql.mysql.values import literal, too_large
-from stoker.stores.sql.store import Session, requeues
+from stoker.stores.sql.store import Session
 
 _NUMBERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "NEWDECIMAL")
 _OPAQUE = {*tables.BINARY, "value", "answer"}

@@ -15,7 +15,7 @@ from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.overlap import overlapped
 from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
-from stoker.stores.rows import Claim, Exchanged, Move, Row
+from stoker.stores.rows import Claim, Exchanged, Move, Row, requeues
 from stoker.stores.sql import search
 from stoker.stores.sql.mysql import claims, statements
 from stoker.stores.sql.mysql.address import connection_arguments
@@ -23,7 +23,7 @@ from stoker.stores.sql.mysql.callers import READ_ONLY, error_code
 from stoker.stores.sql.mysql.poller import Poller
 from stoker.stores.sql.mysql.session import MysqlSession
 from stoker.stores.sql.mysql.within import Within
-from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
+from stoker.stores.sql.store import FORMAT, Blocking, SqlStore
 from stoker.stores.sql.tables import with_names
 
 T = TypeVar("T")

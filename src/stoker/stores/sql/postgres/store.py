@@ -12,14 +12,14 @@ from stoker.errors import StokerError
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.overlap import overlapped
 from stoker.stores.pool import RECEIPT_LIFE, Pool, Seat, Transient
-from stoker.stores.rows import ACTIVE, Claim, Exchanged, Filter, GroupField, Move, Row, Step, SumField, Tally
+from stoker.stores.rows import ACTIVE, Claim, Exchanged, Filter, GroupField, Move, Row, Step, SumField, Tally, requeues
 from stoker.stores.sql.postgres import arrays, counts, statements
 from stoker.stores.sql.postgres.listener import THROTTLE, Listener
 from stoker.stores.sql.postgres.server import Server, schema
 from stoker.stores.sql.postgres.session import PostgresSession
 from stoker.stores.sql.postgres.vacuum import Vacuum
 from stoker.stores.sql.postgres.within import Within
-from stoker.stores.sql.store import BaseSqlStore, Blocking, makes_work, requeues
+from stoker.stores.sql.store import BaseSqlStore, Blocking, makes_work
 
 T = TypeVar("T")
 _Seat = Seat[PostgresSession]

@@ -16,13 +16,13 @@ from urllib.parse import unquote
 from stoker.errors import ConfigError, StoreUnavailable, Unsupported
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import Pool, Seat, Transient
-from stoker.stores.rows import Claim, Exchanged, Move, Row
+from stoker.stores.rows import Claim, Exchanged, Move, Row, requeues
 from stoker.stores.sql.callers import require_transaction, unusable
 from stoker.stores.sql.sqlite import statements, wal
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
 from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at, inserts_for
-from stoker.stores.sql.store import FORMAT, Blocking, SqlStore, requeues
+from stoker.stores.sql.store import FORMAT, Blocking, SqlStore
 from stoker.stores.sql.tables import with_names
 from stoker.threads import without_loop
 
