@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.engine import moves
-from stoker.engine.records import SET_ASIDE, pause_record, queue_and_task, side_intake, side_lane
+from stoker.engine.records import job_lanes, pause_record
 from stoker.errors import ConfigError
 from stoker.events import Event, Listener
 from stoker.job import Job
@@ -20,7 +20,7 @@ from stoker.messages.calls import MessageCalls
 from stoker.options import QueueOptions, QueueTaskOptions, checked
 from stoker.search import Kind, search_for
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import INTAKE_LANE, MAIN_LANE, MESSAGE_LANE, Move, Order, Row, Step, Write
+from stoker.stores.rows import MESSAGE_LANE, Move, Order, Row, Step, Write
 from stoker.summaries import no_counts
 from stoker.task import Task, TaskDecorator
 from stoker.twins import twin
@@ -70,10 +70,7 @@ class Queue(MessageCalls):
         self.app.settings.need_jobs("peek()")
         where = search_for({"queue": self.name, "status": "waiting", "kind": kind}).where
         store, order = self.app.store, Order("place")
-        tasks = [task for queue, task in map(queue_and_task, store.scan(SET_ASIDE)) if queue == self.name]
-        aside = [*map(side_lane, tasks), *map(side_intake, tasks)]
-        # Lane by lane, as each is indexed by itself.
-        lanes = [MESSAGE_LANE] * (kind != "job") + [MAIN_LANE, INTAKE_LANE, *aside] * (kind != "message")
+        lanes = [MESSAGE_LANE] * (kind != "job") + job_lanes(store, self.name) * (kind != "message")
         found = [chain.from_iterable(store.find(replace(where, lane=lane), order, first=1)) for lane in lanes]
         first = min(filter(None, [next(rows, None) for rows in found]), key=order.position, default=None)
         return None if first is None else Job(self.app, first)

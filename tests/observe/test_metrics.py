@@ -10,7 +10,9 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from stoker import App, ConfigError, Fatal, InvalidArguments
+from stoker.observe.backlog import due_since, earliest_waiting
 from stoker.observe.catalogue import RUN_TIME
+from stoker.testing import drain
 from tests.observe.tools import ROOT, promtool, scrape
 from tests.support.places import wait_for
 
@@ -58,6 +60,28 @@ def test_promtool_accepts_the_output_and_the_alerts(worked):
     assert set(re.findall(r"stoker_\w+", alerts.read_text())) <= set(re.findall(r"stoker_\w+", text))
     promtool("check", "metrics", text=text)
     assert "8 rules found" in promtool("check", "rules", alerts)
+
+
+@pytest.mark.parametrize("kind", ["job", "message"])
+def test_finding_the_oldest_costs_the_same_however_deep_the_queue_is(kind):
+    app, costs, steps = App("memory://"), [], []
+    for _ in range(2):
+        job = app.prepare("a", queue="deep") if kind == "job" else app.queue("deep").prepare_json(b"1")
+        app.enqueue_many([job] * 6000)
+        app.store.reading(lambda session: session.connection.set_progress_handler(lambda: steps.append(1), 100))
+        steps.clear()
+        assert due_since(app.store, "deep")
+        costs.append(len(steps))
+    assert costs[1] < 1.1 * costs[0]
+    app.close()
+
+
+def test_the_oldest_may_be_in_any_lane(app):
+    first = app.enqueue("unknown", queue="mixed")
+    drain(app)  # which sets it aside
+    app.queue("mixed").push(1)
+    app.enqueue("another", queue="mixed")
+    assert [row.name for row in earliest_waiting(app.store, "mixed", 5)] == [first.name, "message:mixed", "another"]
 
 
 def test_depth_and_age(place):

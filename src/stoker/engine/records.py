@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.stores.contract import Store
-from stoker.stores.rows import INTAKE_LANE, WORKER_RECORDS
+from stoker.stores.rows import INTAKE_LANE, MAIN_LANE, WORKER_RECORDS
 
 PAUSED = "paused:"
 SET_ASIDE = "aside:"
@@ -35,6 +35,12 @@ def aside_record(queue: str, task: str) -> str:
 
 def queue_and_task(record: str) -> tuple[str, str]:
     return msgspec.json.decode(record.removeprefix(SET_ASIDE), type=tuple[str, str])
+
+
+def job_lanes(store: Store, queue: str) -> list[str]:
+    """All in which a queue's jobs may wait. The order of claims is indexed for each by itself."""
+    tasks = [task for name, task in map(queue_and_task, store.scan(SET_ASIDE)) if name == queue]
+    return [MAIN_LANE, INTAKE_LANE, *map(side_lane, tasks), *map(side_intake, tasks)]
 
 
 class RunningInfo(Struct, frozen=True):

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from stoker.engine.formats import stamp_of
-from stoker.engine.records import PAUSED, live_workers
+from stoker.engine.records import PAUSED, job_lanes, live_workers
 from stoker.forks import start_in_each_process
 from stoker.observe.catalogue import OTHER
 from stoker.stores.clock import SECOND
-from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FAILED, WAITING, Filter, Order, Row
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FAILED, MESSAGE_LANE, WAITING, Filter, Order, Row
 from stoker.threads import on_thread
 
 if TYPE_CHECKING:
@@ -41,12 +41,18 @@ class QueueState(Struct):
 def earliest_waiting(store: Store, queue: str, count: int) -> list[Row]:
     """About this many waiting rows, those that were enqueued first."""
 
-    def first(order: Order) -> list[Row]:
-        return next(filter(None, store.find(Filter([queue], [WAITING]), order, first=count)), [])
+    def first(order: Order, lane: str | None) -> list[Row]:
+        return next(filter(None, store.find(Filter([queue], [WAITING], lane=lane), order, first=count)), [])
 
-    # Every store has an index for the order of claims. But among several priorities, it would hide jobs that starve.
-    front, back = first(Order("place")), first(Order("place", descending=True))
-    return front if len({row.priority for row in front + back}) < 2 else first(Order("id"))
+    found: list[Row] = []
+    for lane in (MESSAGE_LANE, *job_lanes(store, queue)):
+        # Every store has an index for a lane's order of claims. But among priorities, it would hide jobs that starve.
+        front = first(Order("place"), lane)
+        back = first(Order("place", descending=True), lane) if front else []
+        if len({row.priority for row in front + back}) > 1:
+            return first(Order("id"), None)
+        found += front
+    return sorted(found, key=lambda row: row.id)
 
 
 def due_since(store: Store, queue: str) -> int:
