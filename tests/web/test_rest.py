@@ -139,6 +139,11 @@ def test_depth_is_the_same_however_the_body_is_cut(value, size):
         assert any(nesting.is_exceeded_by(raw[at : at + size]) for at in range(0, len(raw), size)) == (limit < depth)
 
 
+def test_a_chunk_that_ends_shallower_than_it_began_is_measured_too():
+    nesting = Nesting(5)
+    assert [nesting.is_exceeded_by(chunk) for chunk in (b"[[[", b"[[[]]]]]]")] == [False, True]
+
+
 def test_filters_sorts_and_pages(shop, api):
     a = create(api, "t", {"order": {"id": 7}, "zip": "10115"}, queue="a,b", priority=3)
     b = create(api, "welcome", {"to": "x"}, priority=1)

@@ -40,7 +40,7 @@ class Nesting:
 
 
 def _deepest(steps: bytes) -> int:
-    return max(accumulate(memoryview(steps).cast("b")), default=0)
+    return max(accumulate(memoryview(steps).cast("b"), initial=0))
 
 
 def is_deeper(raw: bytes, limit: int) -> bool:
