@@ -1,6 +1,7 @@
 """Tasks, their names, and the options of every level."""
 
 import functools
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -153,7 +154,7 @@ def test_a_misspelt_option_names_the_nearest(local, declare):
         {"keep_failed": 5},
         {"key_concurrency": 0},
     ],
-    ids=ascii,
+    ids=lambda options: re.sub(" at 0x[0-9a-f]+", "", ascii(options)),
 )
 def test_a_bad_option_is_named_at_every_level(local, options):
     for declare in DECLARERS.values():

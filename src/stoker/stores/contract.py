@@ -113,8 +113,8 @@ class Store(ABC):
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
         """Apply each move that is not stale, then claim.
 
-        It may skip the sync to disk. It is not repeated after a lost reply: it raises
-        StoreUnavailable, and the caller finds what it may have claimed through `held`.
+        It may skip the sync to disk, and the moves and the claim may commit apart. It is not repeated after a
+        lost reply: it raises StoreUnavailable, and the caller finds what it may have claimed through `held`.
         """
 
     @abstractmethod
