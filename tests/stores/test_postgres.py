@@ -268,6 +268,7 @@ def test_rows_added_in_a_callers_transaction_count_from_its_commit_and_hold_up_n
 @pytest.mark.parametrize("is_within", [False, True])
 def test_writers_keep_the_table_of_counts_short(store, place, by_hand, monkeypatch, is_within):
     monkeypatch.setattr(import_module("stoker.stores.sql.postgres.counts"), "ROWS_BETWEEN_FOLDS", 20)
+    store._folding._rows = 0
     store.open()
     by_hand.execute(f"CREATE PUBLICATION {place.namespace} FOR TABLE {place.namespace}_counts")
     for _ in range(20):
@@ -275,6 +276,16 @@ def test_writers_keep_the_table_of_counts_short(store, place, by_hand, monkeypat
             store.add_within(by_hand, [new_row()]) if is_within else store.add([new_row()])
     assert by_hand.execute(f"SELECT count(*) FROM {place.namespace}_counts").fetchone() == (1 + is_within,)
     assert counts(store) == {WAITING: 20}
+
+
+@direct
+def test_writers_that_each_write_little_keep_it_short_too(connect, place, by_hand, monkeypatch):
+    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.counts"), "ROWS_BETWEEN_FOLDS", 2)
+    for _ in range(40):
+        (store := connect()).add([new_row()])
+        store.close()
+    assert by_hand.execute(f"SELECT count(*) FROM {place.namespace}_counts").fetchone() < (40,)
+    assert counts(store) == {WAITING: 40}
 
 
 @only_on("postgres", "pgbouncer")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -31,7 +32,7 @@ class Folding:
 
     def __init__(self, fold: Callable[[], object]) -> None:
         self._fold = fold
-        self._rows = 0
+        self._rows = secrets.randbelow(ROWS_BETWEEN_FOLDS)  # or writers that each end before their turn never would
         self._not_before = 0.0
 
     def is_due(self, rows: int) -> bool:
