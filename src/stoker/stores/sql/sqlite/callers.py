@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from stoker.stores.sql.callers import is_async, is_from, is_sqlalchemy, must_be_awaited, on_sqlalchemy, wrong_kind
+from stoker.errors import Unsupported
+from stoker.stores.sql.callers import (
+    is_async,
+    is_from,
+    is_sqlalchemy,
+    must_be_awaited,
+    on_sqlalchemy,
+    require_transaction,
+    wrong_kind,
+)
+from stoker.stores.sql.sqlite import statements
+from stoker.stores.sql.sqlite.session import as_json
 from stoker.stores.sql.tables import with_names
 
 
@@ -28,6 +40,22 @@ class Caller:
 
     async def run_each(self, statement: str, params: Iterable[Sequence[object]]) -> None:
         sqlite3.Cursor(self._connection).executemany(with_names(statement, self._namespace), params)
+
+    async def check_can_hold(self, our_path: str, label: str) -> None:
+        path = os.fsdecode((await self.run("PRAGMA database_list"))[0][2])
+        if not (path and our_path and (path == our_path or os.path.realpath(path) == our_path)):
+            raise Unsupported(
+                f"The connection is to {path or 'a database in memory'}, and the jobs are in {label}, "
+                "so one transaction cannot hold both."
+            )
+        require_transaction(self.in_transaction or not self.autocommits)
+
+    async def reserve(self, wanted: Mapping[str, bytes], now: int) -> dict[str, bytes]:
+        keys = as_json(list(wanted))
+        await self.run(statements.CLEAR_EXPIRED, keys, now)
+        taken = dict(await self.run(statements.READ_RECORDS, keys))
+        await self.run_each(statements.PUT_RECORD, [(k, value, 0) for k, value in wanted.items() if k not in taken])
+        return taken
 
 
 class _AiosqliteCaller(Caller):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,15 +12,16 @@ from string import Template
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from stoker.errors import ConfigError, StoreUnavailable, Unsupported
+from stoker.errors import ConfigError, StoreUnavailable
 from stoker.stores.contract import Settings, Watch
 from stoker.stores.pool import Pool, Seat, Transient
 from stoker.stores.rows import Claim, Exchanged, Move, Row, requeues
-from stoker.stores.sql.callers import require_transaction, unusable
+from stoker.stores.sql.callers import unusable
 from stoker.stores.sql.sqlite import statements, wal
 from stoker.stores.sql.sqlite.bells import Bells
 from stoker.stores.sql.sqlite.callers import Caller, caller_for
-from stoker.stores.sql.sqlite.session import SqliteSession, added_values, as_json, file_at, inserts_for
+from stoker.stores.sql.sqlite.locks import begin, closed_at_forks, code_of, transaction, when_unlocked
+from stoker.stores.sql.sqlite.session import SqliteSession, added_values, file_at, inserts_for
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore
 from stoker.stores.sql.tables import with_names
 from stoker.threads import without_loop
@@ -57,7 +57,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         self._writer = self._pool(1)
         self._readers = self._pool(settings.pool_size) if self._path else self._writer
         if self._path:
-            _open_files.add(self)
+            closed_at_forks.update(dict.fromkeys((self._writer, self._readers), settings.timeout))
 
     def _pool(self, size: int) -> Pool[SqliteSession]:
         return Pool(self.label, size, self.settings.timeout, self._connect, self._translate)
@@ -85,7 +85,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         if self._has_damaged_text:  # not before, as it costs a call for every text that is read
             session.connection.text_factory = _text_or_nothing
         try:
-            _when_unlocked(seat, self._prepare, session)
+            when_unlocked(seat, self._prepare, session)
         except BaseException:
             session.close()
             raise
@@ -128,7 +128,7 @@ class SqliteStore(SqlStore[SqliteSession]):
     def _translate(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error):
             return error
-        code = _code(error)
+        code = code_of(error)
         if "Could not decode to UTF-8" in str(error):
             self._has_damaged_text = True
             return Transient("a row holds text that is not UTF-8", applied=False)
@@ -175,10 +175,10 @@ class SqliteStore(SqlStore[SqliteSession]):
         return session
 
     def writing(self, work: Callable[[SqliteSession], T], *, timeout: float | None = None) -> T:
-        return self._write(lambda session, seat: _transaction(session, seat, work), False, timeout)
+        return self._write(lambda session, seat: transaction(session, seat, work), False, timeout)
 
     def changing(self, work: Callable[[SqliteSession], list[bool]]) -> list[bool]:
-        return self._write(lambda session, seat: _transaction(session, seat, work), True)
+        return self._write(lambda session, seat: transaction(session, seat, work), True)
 
     def _write(
         self,
@@ -232,7 +232,7 @@ class SqliteStore(SqlStore[SqliteSession]):
         # One statement with no BEGIN: a task that holds the GIL cannot catch us holding the lock.
         def insert(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
             statement, params = session.adding(rows)
-            _when_unlocked(seat, session.run_plain, statement, params)
+            when_unlocked(seat, session.run_plain, statement, params)
             if not params:  # they were staged
                 with suppress(sqlite3.Error):
                     session.run("DELETE FROM temp.added")
@@ -245,7 +245,7 @@ class SqliteStore(SqlStore[SqliteSession]):
 
         def exchange(session: SqliteSession, seat: Seat[SqliteSession]) -> Exchanged:
             routes = session.stage_moves(moves) if moves else []
-            _begin(session, seat)
+            begin(session, seat)
             stale = session.apply_staged_moves(routes)
             claimed, next_due = session.claim(claim, self.clock.estimate()) if claim else ([], 0)
             session.connection.commit()
@@ -267,7 +267,7 @@ class SqliteStore(SqlStore[SqliteSession]):
                 session.complete(rows, drop=drop)
             return Exchanged(rows, [], next_due)
 
-        return self._write(lambda session, seat: _transaction(session, seat, consume), True)
+        return self._write(lambda session, seat: transaction(session, seat, consume), True)
 
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
         if len(keys) != 1:
@@ -290,32 +290,16 @@ class SqliteStore(SqlStore[SqliteSession]):
     ) -> dict[str, bytes]:
         caller = await caller_for(connection, self.settings.namespace)
         try:
-            await self._check_can_hold(caller)
+            await caller.check_can_hold(self._path, self.label)
             if not await self._has_current_format(caller):
                 await self._set_up(caller)
             await caller.run_each(inserts_for(rows).row, map(added_values, rows))
-            return await self._reserve(caller, reserve) if reserve else {}
+            return await caller.reserve(reserve, self.clock.estimate()) if reserve else {}
         except sqlite3.Error as raw:
-            if isinstance(raw, sqlite3.ProgrammingError) or _code(raw) == sqlite3.SQLITE_READONLY:
+            if isinstance(raw, sqlite3.ProgrammingError) or code_of(raw) == sqlite3.SQLITE_READONLY:
                 raise unusable(raw) from raw
             error = self._translate(raw)
             raise (StoreUnavailable(f"{self.label}: {error}.") if isinstance(error, Transient) else error) from raw
-
-    async def _reserve(self, caller: Caller, wanted: Mapping[str, bytes]) -> dict[str, bytes]:
-        keys = as_json(list(wanted))
-        await caller.run(statements.CLEAR_EXPIRED, keys, self.clock.estimate())
-        taken = dict(await caller.run(statements.READ_RECORDS, keys))
-        await caller.run_each(statements.PUT_RECORD, [(k, value, 0) for k, value in wanted.items() if k not in taken])
-        return taken
-
-    async def _check_can_hold(self, caller: Caller) -> None:
-        path = os.fsdecode((await caller.run("PRAGMA database_list"))[0][2])
-        if not (path and self._path and (path == self._path or os.path.realpath(path) == self._path)):
-            raise Unsupported(
-                f"The connection is to {path or 'a database in memory'}, and the jobs are in {self.label}, "
-                "so one transaction cannot hold both."
-            )
-        require_transaction(caller.in_transaction or not caller.autocommits)
 
 
 class _Everlasting(sqlite3.Connection):
@@ -333,54 +317,3 @@ def _text_or_nothing(raw: bytes) -> str:
         return raw.decode()
     except UnicodeDecodeError:
         return ""
-
-
-def _code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _when_unlocked(seat: Seat[SqliteSession], work: Callable[..., T], *args: object) -> T:
-    pause = 0.0001
-    while True:
-        try:
-            return work(*args)
-        except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or seat.time_left() < 0.01:
-                raise
-        time.sleep(pause)
-        pause = min(pause * 1.2, 0.002)
-
-
-def _begin(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
-    _when_unlocked(seat, session.run_plain, "BEGIN IMMEDIATE", ())
-
-
-def _transaction(session: SqliteSession, seat: Seat[SqliteSession], work: Callable[[SqliteSession], T]) -> T:
-    _begin(session, seat)
-    answer = work(session)
-    session.connection.commit()
-    return answer
-
-
-# SQLite remembers its locks per process, and a forked child inherits that memory but not the locks.
-# It could then write to a log that its parent deletes. So no connection stays open across a fork.
-_open_files: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
-_taken_for_fork: list[tuple[Pool[SqliteSession], list[Seat[SqliteSession]]]] = []
-
-
-def _before_fork() -> None:
-    for store in list(_open_files):
-        for pool in (store._writer, store._readers):
-            _taken_for_fork.append((pool, pool.take_all(wait=store.settings.timeout)))
-
-
-def _after_fork_in_parent() -> None:
-    while _taken_for_fork:
-        pool, seats = _taken_for_fork.pop()
-        pool.give_back(seats)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_taken_for_fork.clear
-    )
