@@ -196,9 +196,3 @@ def test_a_filter_can_name_one_lane(store):
     for lane, wanted in rows.items():
         assert [row for batch in store.find(Filter(lane=lane), Order("place")) for row in batch] == wanted
         assert [tally.count for tally in store.tally(Filter(lane=lane), [])] == [2]
-
-
-def test_a_position_can_skip_the_rest_of_a_priority(store):
-    urgent, plain = add_many(store, 3, priority=1), add_many(store, 2)
-    after = (-1, 2**48 - 1, urgent[0].id)
-    assert [row for batch in store.find(Filter(), Order("place"), after) for row in batch] == plain

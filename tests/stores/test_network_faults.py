@@ -66,6 +66,7 @@ def remote(connect_by_proxy):
     """A client behind the proxy that has already made every kind of call, on a queue of its own."""
     remote = connect_by_proxy()
     add(remote, queue="warm-up")
+    add_many(remote, 2, queue="warm-up")  # on Redis, another script
     apply(remote, *map(drop, claim(remote, "warm-up")))
     write(remote, "warm-up", None)
     return remote
