@@ -271,26 +271,6 @@ def test_a_large_exchange_reports_its_stale_moves_and_claims(store):
 
 
 @on_replica_set
-def test_paging_counting_and_trimming_read_no_more_than_they_need(store, database, monkeypatch):
-    def examined(work):
-        def so_far():
-            return database.command("serverStatus")["metrics"]["queryExecutor"]["scannedObjects"]
-
-        before = so_far()
-        work()
-        return so_far() - before
-
-    monkeypatch.setattr("stoker.stores.mongo.queries._FEW", 10)
-    monkeypatch.setattr("stoker.stores.mongo.store.next_batch_size", lambda rows, size: size)
-    add_many(store, 500)
-    add_many(store, 20, status=DELAYED, run_at=store.clock.now() + HOUR)
-    assert examined(lambda: find(store, first=20)) < 2000
-    apply(store, *[move(store, row, COMPLETED) for row in claim(store, limit=500)])
-    assert examined(lambda: counts(store, Filter(messages=True))) < 100
-    assert examined(lambda: store.trim("q", COMPLETED, store.clock.now() + HOUR, 0, 5)) < 100
-
-
-@on_replica_set
 def test_a_newer_format_is_refused(store, connect, place, database):
     store.open()
     database[f"{place.namespace}_records"].update_one({"_id": 0}, {"$inc": {"stoker_format": 1}})

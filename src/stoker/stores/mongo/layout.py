@@ -14,6 +14,8 @@ Each index is paid for by every job three times, so one serves all statuses: (sh
     active      3 TAB worker                    -priority
     finished    4, 5 or 6 TAB queue TAB lane    finished_at
 
+Failed and cancelled rows are also listed by (shelf, _id). For completed ones, that would cost a tenth of the drain.
+
 Users' text is only ever a value, never a field's name or an expression.
 """
 
@@ -25,13 +27,14 @@ from typing import Any
 from bson import Timestamp
 
 from stoker.errors import TooLarge
-from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Move, Row
+from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FAILED, WAITING, Move, Row
 
 Document = dict[str, Any]
 
 FORMAT = 1
 FORMAT_ID = 0
 SHELVES = "shelves"
+SETBACKS = "setbacks"
 BY_ID = "_id_"
 UNMARKED = {"mark": None}
 # A document holds 16 MiB: the arguments, a result, and for a moment the result that replaces it.
@@ -39,7 +42,11 @@ MAX_VALUE = 5 << 20
 
 _MARKS = {"name": "marks", "key": {"mark": 1}, "sparse": True}
 INDEXES: dict[str, list[Document]] = {
-    "jobs": [{"name": SHELVES, "key": {"shelf": 1, "rank": 1, "seq": 1}}, _MARKS],
+    "jobs": [
+        {"name": SHELVES, "key": {"shelf": 1, "rank": 1, "seq": 1}},
+        {"name": SETBACKS, "key": {"shelf": 1, "_id": 1}, "partialFilterExpression": {"shelf": {"$gte": str(FAILED)}}},
+        _MARKS,
+    ],
     "records": [
         {"name": "expiry", "key": {"expires_at": 1}, "partialFilterExpression": {"expires_at": {"$gt": 0}}},
         _MARKS,

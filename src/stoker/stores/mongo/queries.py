@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from stoker.stores.mongo.layout import (
     BY_ID,
+    SETBACKS,
     SHELVES,
     UNMARKED,
     Document,
@@ -20,6 +21,7 @@ from stoker.stores.rows import (
     ACTIVE,
     BLOCKED,
     DELAYED,
+    FAILED,
     FINISHED,
     LIVE,
     MESSAGE_LANE,
@@ -33,15 +35,15 @@ from stoker.stores.rows import (
     Tally,
 )
 
-# A part with more rows than this is read along the index of ids; a smaller one is sorted.
+# A part with more rows than this is read along an index of ids; a smaller one is sorted.
 _FEW = 5000
-_FEW_SHELVES = 200
+_FEW_SHELVES = 200  # the most that the server merges in order
 _OMITTED = {"lane": "", "attempt": 0, "progress": 0, "started_at": 0}
 _OMITTED |= {"queue": "", "name": "", "priority": 0, "run_at": 0}  # only by damage
 
 
 class Part(NamedTuple):
-    """The rows of a filter that are stored under one status."""
+    """Rows of a filter that are stored under one status, on no more shelves than can be merged."""
 
     stored_as: int
     shown_as: int
@@ -58,15 +60,21 @@ def parts_of(link: Link, where: Filter, now: int) -> list[Part]:
     parts = []
     for stored_as, shown_as in pairs:
         if stored_as in (BLOCKED, ACTIVE):
-            indexed = {"shelf": starting_with(shelf_of(stored_as, ""))}
-        elif shelves := [shelf for shelf in known if shelf[0] == str(stored_as) and _may_match(shelf, where)]:
-            indexed = {"shelf": {"$in": shelves}}
+            groups = [starting_with(shelf_of(stored_as, ""))]
         else:
-            continue
-        if stored_as == DELAYED:
-            indexed["rank"] = {"$lte" if shown_as == WAITING else "$gt": now}
-        parts.append(Part(stored_as, shown_as, indexed, _rest_of(where, stored_as)))
+            groups = _in_groups([shelf for shelf in known if shelf[0] == str(stored_as) and _may_match(shelf, where)])
+        timing = {"rank": {"$lte" if shown_as == WAITING else "$gt": now}} if stored_as == DELAYED else {}
+        parts += [Part(stored_as, shown_as, {"shelf": group, **timing}, _rest_of(where, stored_as)) for group in groups]
     return parts
+
+
+def _in_groups(shelves: list[str]) -> list[Document]:
+    return [{"$in": shelves[start : start + _FEW_SHELVES]} for start in range(0, len(shelves), _FEW_SHELVES)]
+
+
+def _split_at(status: int, parts: list[Part]) -> tuple[list[Part], list[Part]]:
+    """Those from this status on, and those before it."""
+    return [part for part in parts if part.stored_as >= status], [part for part in parts if part.stored_as < status]
 
 
 def _may_match(shelf: str, where: Filter) -> bool:
@@ -103,6 +111,8 @@ def page(link: Link, where: Filter, order: Order, after: Position | None, limit:
     parts = parts_of(link, where, now)
     if order.field == "id":
         found = _page_by_id(link, parts, order, after, limit)
+    elif order.field == "finished_at":
+        found = _page_by_end(link, parts, order, after, limit)
     else:
         found = [document for part in parts for document in _page_of(link, part, order, after, limit)]
     # A row that moved between two of the reads comes only once.
@@ -112,17 +122,31 @@ def page(link: Link, where: Filter, order: Order, after: Position | None, limit:
 
 def _page_by_id(link: Link, parts: list[Part], order: Order, after: Position | None, limit: int) -> list[Document]:
     direction, later = (-1, "$lt") if order.descending else (1, "$gt")
+    beyond = {} if after is None else {"_id": {later: after[0]}}
 
-    def read(some: list[Part], index: str) -> list[Document]:
-        match: Document = {"$or": [part.indexed | part.rest for part in some]}
-        if after is not None:
-            match["_id"] = {later: after[0]}
-        return link.find(link.jobs, match, sort=[("_id", direction)], limit=limit, hint=index, allow_disk_use=True)
+    def read(match: Document, index: str) -> list[Document]:
+        sort = [("_id", direction)]
+        return link.find(link.jobs, match | beyond, sort=sort, limit=limit, hint=index, allow_disk_use=True)
 
-    large = [part for part in parts if _count_up_to(link, part.indexed, _FEW) == _FEW]
-    # The large ones in one walk. Apart, one whose rows lie far ahead would walk there again for each page of another.
-    found = read(large, BY_ID) if large else []
-    return found + [document for part in parts if part not in large for document in read([part], SHELVES)]
+    setbacks, others = _split_at(FAILED, parts)
+    groups = _in_groups([shelf for part in setbacks for shelf in part.indexed["shelf"]["$in"]])
+    rest = setbacks[0].rest if setbacks else {}
+    if any(_count_up_to(link, part.indexed, _FEW) == _FEW for part in (parts if rest and len(groups) > 1 else others)):
+        # All in one walk. Apart, one whose matches lie far ahead would walk there again for each page of another.
+        return read({"$or": [part.indexed | part.rest for part in parts]}, BY_ID)
+    found = [document for group in groups for document in read({"shelf": group, **rest}, SETBACKS)]
+    return found + [document for part in others for document in read(part.indexed | part.rest, SHELVES)]
+
+
+def _page_by_end(link: Link, parts: list[Part], order: Order, after: Position | None, limit: int) -> list[Document]:
+    """Every live row ties at 0, so their order is that of their ids."""
+    finished, live = _split_at(FINISHED[0], parts)
+    found = [document for part in finished for document in _page_of(link, part, order, after, limit)]
+    if after is not None and after[0] == 0:
+        return found + _page_by_id(link, live, order, after[1:], limit)
+    is_past_live = after is not None and (after[0] < 0) == order.descending
+    is_full = order.descending and len({each["_id"] for each in found if each.get("rank", 0) > 0}) >= limit
+    return found if is_past_live or is_full else found + _page_by_id(link, live, order, None, limit)
 
 
 def _page_of(link: Link, part: Part, order: Order, after: Position | None, limit: int) -> list[Document]:
@@ -149,7 +173,7 @@ def _page_of(link: Link, part: Part, order: Order, after: Position | None, limit
 
 
 _RANKED_BY: dict[str, Sequence[int]] = {"place": (WAITING, BLOCKED), "run_at": (DELAYED,), "finished_at": FINISHED}
-_SORT_KEYS: dict[str, Document] = {"place": {"$subtract": [0, "$priority"]}, "finished_at": {"$literal": 0}}
+_SORT_KEYS: dict[str, Document] = {"place": {"$subtract": [0, "$priority"]}}
 
 
 # Counting.
@@ -168,7 +192,7 @@ def tally(link: Link, where: Filter, by: Sequence[GroupField], sums: Sequence[Su
 def _count(link: Link, part: Part, by: set[str], sums: Sequence[SumField]) -> list[tuple[Document, list[int]]]:
     in_shelf = ("queue", "lane")
     shelves = part.indexed["shelf"].get("$in", ())
-    if 0 < len(shelves) <= _FEW_SHELVES and by.issubset(in_shelf) and not (sums or part.rest):
+    if shelves and by.issubset(in_shelf) and not (sums or part.rest):
         # A bare count reads the index alone, and is many times faster than grouping.
         counts = {shelf: _count_up_to(link, part.indexed | {"shelf": shelf}) for shelf in shelves}
         return [
