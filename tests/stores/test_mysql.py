@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from stoker import App, ConfigError, StoreUnavailable
-from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, WAITING, Release, Step, Write
+from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, WAITING, Filter, Order, Release, Step, Write
 from tests.api.tools import apps_at
 from tests.api.tour import take_tour
 from tests.support.places import MYSQL_KINDS, Place, kinds, start_or_skip, wait_for
@@ -234,6 +234,19 @@ def test_a_look_at_many_lanes_reads_only_their_heads(connect):
     assert store.exchange([], claim_of("b", "c", "é", "z", "ü")).next_due == later - 1999
     assert [row.queue for row in claim(store, "b", "z", "a", "é", limit=1)] == ["a"]
     assert tally_of(store, "Handler_read_next") - before < 20
+
+
+@both
+def test_delayed_rows_are_sorted_without_reading_them(store, by_hand):
+    later = store.clock.now() + HOUR
+    store.add(rows := [new_row(status=DELAYED, run_at=later - number) for number in range(2000)])
+
+    def pages_touched():
+        return int(by_hand("SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_read_requests'")[0][1])
+
+    before = pages_touched()
+    assert ids(next(store.find(Filter(["q"], [DELAYED]), Order("run_at"), first=5))) == ids(rows)[::-1][:5]
+    assert pages_touched() - before < 2000
 
 
 @both

@@ -136,7 +136,7 @@ def _size(shelf: Shelf) -> Statement:
     return _within(f"coalesce((SELECT {FEW} {{}} LIMIT 1 OFFSET {few - 1}), 0)", shelf.source())
 
 
-def _sort_keys(order: Order, layout: Layout, *, use_index: bool = True) -> str:
+def _sort_keys(order: Order, layout: Layout, alias: str = "", *, use_index: bool = True) -> str:
     forward, backward = ("DESC", "ASC") if order.descending else ("ASC", "DESC")
     if order.field == "place":
         first = f"{layout.turn} {forward}" if layout.turn else f"priority {backward}"
@@ -145,10 +145,10 @@ def _sort_keys(order: Order, layout: Layout, *, use_index: bool = True) -> str:
     by_id = f"id {forward}" if use_index else f"id || '' {forward}"
     if order.field == "id":
         return by_id
-    return f"{order.field}{'' if use_index else ' + 0'} {forward}, {by_id}"
+    return f"{alias or order.field}{'' if use_index else ' + 0'} {forward}, {by_id}"
 
 
-def _beyond(order: Order, layout: Layout, after: Position | None) -> list[Statement]:
+def _beyond(order: Order, layout: Layout, after: Position | None, alias: str = "") -> list[Statement]:
     if after is None:
         return []
     later, earlier = "<>" if order.descending else "><"
@@ -159,7 +159,8 @@ def _beyond(order: Order, layout: Layout, after: Position | None) -> list[Statem
         tie = Statement(f" OR (seq = ? AND id {later} ?)", after[1:]) if layout.shares_seq else Statement("")
         text = f"{first} {past}= ? AND ({first} {past} ? OR seq {later} ?{tie.text})"
         return [Statement(text, [value, value, after[1], *tie.params])]
-    text = f"{order.field} {later}= ? AND ({order.field} {later} ? OR id {later} ?)"
+    column = alias or order.field
+    text = f"{column} {later}= ? AND ({column} {later} ? OR id {later} ?)"
     return [Statement(text, [after[0], after[0], after[1]])]
 
 
@@ -202,8 +203,10 @@ class _TablePage:
 
     def _sort(self, shelf: Shelf) -> Statement:
         layout = shelf.layout._replace(turn="") if shelf.stored_as in (DELAYED, *FINISHED) else shelf.layout
-        source = shelf.source(*_narrowing(self._where), *_beyond(self._order, layout, self._after))
-        keys = _sort_keys(self._order, layout, use_index=not self._has_index)
+        # Its index holds a delayed row's run_at under another name.
+        alias = shelf.layout.turn if (shelf.stored_as, self._order.field) == (DELAYED, "run_at") else ""
+        source = shelf.source(*_narrowing(self._where), *_beyond(self._order, layout, self._after, alias))
+        keys = _sort_keys(self._order, layout, alias, use_index=not self._has_index)
         return _within(f"{{}} ORDER BY {keys} LIMIT {self._limit}", source)
 
 
