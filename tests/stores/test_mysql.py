@@ -9,6 +9,7 @@ import pytest
 
 from stoker import App, ConfigError, StoreUnavailable
 from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, WAITING, Filter, Order, Release, Step, Write
+from stoker.stores.sql import search
 from tests.api.tools import apps_at
 from tests.api.tour import take_tour
 from tests.support.places import MYSQL_KINDS, Place, kinds, start_or_skip, wait_for
@@ -237,16 +238,15 @@ def test_a_look_at_many_lanes_reads_only_their_heads(connect):
 
 
 @both
-def test_delayed_rows_are_sorted_without_reading_them(store, by_hand):
-    later = store.clock.now() + HOUR
-    store.add(rows := [new_row(status=DELAYED, run_at=later - number) for number in range(2000)])
-
-    def pages_touched():
-        return int(by_hand("SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_read_requests'")[0][1])
-
-    before = pages_touched()
-    assert ids(next(store.find(Filter(["q"], [DELAYED]), Order("run_at"), first=5))) == ids(rows)[::-1][:5]
-    assert pages_touched() - before < 2000
+def test_delayed_rows_are_sorted_without_reading_them(store):
+    now = store.clock.now()
+    store.add([new_row(status=DELAYED, run_at=now + HOUR - number) for number in range(2000)])
+    (shelf,) = search.shelves(Filter(["q"], [DELAYED]), now, store.layout)
+    page = search.page([(shelf, True)], store.columns, Order("run_at"), (now + 1, ""), 5)
+    explaining = f"EXPLAIN FORMAT=TRADITIONAL {page.text}"
+    plan = store.reading(lambda session: session.ask([session.filled(explaining, *page.params)]))[0].rows
+    assert b"by_place" in plan[-1]
+    assert {b"Using index", b"Using index for skip scan"} & set(plan[-1][-1].split(b"; "))
 
 
 @both
