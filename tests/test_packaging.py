@@ -72,6 +72,7 @@ def test_an_install_from_a_git_url_runs_the_demo(project, tmp_path):
     ("module", "unwanted"),
     [
         ("stoker", {"click", "rich", "sqlite3", "redis", "hiredis", "psycopg", "asyncpg", "sqlalchemy", "pydantic"}),
+        ("stoker", {"asyncio"}),
         ("stoker.cli.worker", {"rich", "redis", "psycopg"}),
     ],
 )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Generic, TypeVar
 
+from stoker.deferred import asyncio
 from stoker.errors import StoreUnavailable
 from stoker.twins import in_thread
 
@@ -93,7 +93,7 @@ class Bridges(Generic[Item, Answer]):
 
     def __init__(self, call: Callable[[list[Item]], list[Answer]], weigh: Callable[[Item], int]) -> None:
         self._call, self._weigh = call, weigh
-        self._by_loop = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Bridge[Item, Answer]]()
+        self._by_loop: MutableMapping[asyncio.AbstractEventLoop, Bridge[Item, Answer]] = weakref.WeakKeyDictionary()
 
     def submit(self, items: list[Item]) -> asyncio.Future[list[Answer]]:
         loop = asyncio.get_running_loop()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ import msgspec
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.codec import UNREADABLE, ValueCodec, plain_json_values
+from stoker.deferred import asyncio
 from stoker.engine import flows, moves
 from stoker.engine.formats import GivenOptions, RunError, read_notes, read_options, stamp_of
 from stoker.errors import InvalidArguments, JobFailed, KeyTaken, NotFound, Unsupported

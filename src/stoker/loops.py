@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from stoker.deferred import asyncio
 
 T = TypeVar("T")
 

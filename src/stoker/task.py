@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import functools
 import inspect
@@ -12,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from stoker.codec import Signature, check_size, plain_json_values
+from stoker.deferred import asyncio
 from stoker.engine import lines, uniques
 from stoker.engine.formats import Notes
 from stoker.errors import ConfigError, InvalidArguments

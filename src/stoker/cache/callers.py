@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 from concurrent.futures import Future, wait
 
 from stoker.bridge import Bridges
 from stoker.cache.shelf import Entry, Shelf, Swap
+from stoker.deferred import asyncio
 from stoker.twins import in_thread
 
 _TIME_TO_TIDY = 0.5

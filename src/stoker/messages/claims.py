@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import secrets
 import threading
@@ -17,6 +16,7 @@ from msgspec.structs import replace
 
 from stoker.bridge import Bridges
 from stoker.codec import UNREADABLE
+from stoker.deferred import asyncio
 from stoker.engine import moves
 from stoker.engine.formats import LEASE_HOLDER, message_name, read_notes
 from stoker.engine.records import pause_record

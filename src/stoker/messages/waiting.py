@@ -6,7 +6,6 @@ hint, or polls. One that gets a message wakes two more, so a burst reaches every
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Self
 
+from stoker.deferred import asyncio
 from stoker.forks import start_in_each_process
 from stoker.stores.contract import Store
 from stoker.threads import start_thread

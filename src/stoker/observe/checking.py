@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import threading
 import time
@@ -10,10 +9,11 @@ import traceback
 import weakref
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
+from stoker.deferred import asyncio
 from stoker.errors import Unsupported
 from stoker.forks import start_in_each_process
 from stoker.loops import new_loop
@@ -21,7 +21,7 @@ from stoker.masking import masked, scrubbed
 from stoker.threads import on_thread
 
 Result = dict[str, Any]
-Loop = asyncio.AbstractEventLoop
+Loop: TypeAlias = "asyncio.AbstractEventLoop"
 
 _MOST_STUCK = 3
 _LONGEST_ERROR = 500

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from stoker import checks
 from stoker.checks import Duration
+from stoker.deferred import asyncio
 from stoker.errors import ConfigError
 from stoker.forks import start_in_each_process
 from stoker.loading import origin_of

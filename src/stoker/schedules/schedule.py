@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import time
 from collections.abc import Callable, Container, Iterator
@@ -16,6 +15,7 @@ import msgspec
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.codec import plain_json_values
+from stoker.deferred import asyncio
 from stoker.engine.draft import Draft
 from stoker.engine.formats import RunError
 from stoker.engine.ticks import RUN_PAGES, RUNS_PER_PAGE, Pause, State, page_record

@@ -179,8 +179,8 @@ class MongoStore(Store):
                 return Exchanged([], stale)
             # Messages need no worker, so no heartbeat may come to finish an add that a crash cut short.
             if writer is self._intents and time.monotonic() - self._recovered_at > _RECOVER_EVERY:
-                self._recovered_at = time.monotonic()
                 writer.recover(link)
+                self._recovered_at = time.monotonic()
             try:
                 claimed, next_due = claim_rows(link, writer, claim, now)
             except Transient as error:  # one transaction did nothing, but those before it stand

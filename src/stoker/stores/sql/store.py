@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from typing import Any, Generic, TypeVar
 
+from stoker.deferred import asyncio
 from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store, next_batch_size
