@@ -133,7 +133,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.2, help="for each system in each round")
     options = parser.parse_args()
     if not all(map(importlib.util.find_spec, ("cashews", "diskcache"))):
-        home = environments.install(PEERS, environments.find_python())
+        home = environments.install(PEERS, sys.executable)
         return subprocess.call([home.interpreter, "-m", "benchmarks.cache", *sys.argv[1:]], env=home.variables)
 
     print(f"{machine.describe()}; Python {sys.version.split()[0]}\nHits per second")

@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import benchmarks
 from benchmarks import report
 from benchmarks.chart import as_svg
-from benchmarks.environments import find_python
 from benchmarks.harness import Harness, plan
 from benchmarks.measures import BULK, MEASURES
 from benchmarks.systems import STORES, SYSTEMS
@@ -34,7 +34,7 @@ def main() -> int:
     if not plans:
         parser.error("none of these systems takes one of these measures on these stores")
 
-    harness = Harness(plans, options.python or find_python(), options.backlog)
+    harness = Harness(plans, options.python, options.backlog)
     try:
         harness.run(options.rounds)
     except KeyboardInterrupt:
@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="jobs in a drain; slow peers get fewer (default: 50000)",
     )
-    add("--python", metavar="PATH", help="the Python for all systems (default: 3.13, 3.12, or this one)")
+    add("--python", metavar="PATH", default=sys.executable, help="the Python for all systems (default: this one)")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures there")
     add("--chart", type=Path, metavar="FILE", help="also draw the drains there, as SVG")
     return parser

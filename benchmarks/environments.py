@@ -75,18 +75,6 @@ def _recipe(system: System, python: str) -> str:
     return json.dumps(recipe)
 
 
-def find_python() -> str:
-    """Prefer Python 3.13, since some peers refuse 3.11; failing that, make do with this one."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for version in ("3.13", "3.12"):
-        for candidate in (f"python{version}", *sorted(pyenv.glob(f"versions/{version}.*/bin/python"))):
-            try:
-                return output(str(candidate), "-c", "import sys; print(sys._base_executable)")
-            except NotInstalled:
-                continue
-    return sys.executable
-
-
 def output(*command: str) -> str:
     try:
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-if sys.version_info < (3, 11):  # noqa: UP036
-    sys.exit("Stoker needs Python 3.11 or later, and this is " + sys.version.split()[0] + ". Run it with a newer one.")
+if sys.version_info < (3, 15):  # noqa: UP036
+    sys.exit("Stoker needs Python 3.15 or later, and this is " + sys.version.split()[0] + ". Run it with a newer one.")
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"

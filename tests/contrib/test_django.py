@@ -16,10 +16,6 @@ import pytest
 from tests.support.places import wait_for
 from tests.test_docs import ROOT, run_page
 
-pytestmark = pytest.mark.skipif(
-    sys.version_info < (3, 12), reason="Django 6 needs Python 3.12: see scripts/test-django"
-)
-
 PROJECT = Path(__file__).parent / "project"
 SQLITE = "django.db.backends.sqlite3"
 PRELUDE = "import django, json; django.setup(); from shop.models import Note; from shop.tasks import *\n"

@@ -34,7 +34,7 @@ F = TypeVar("F")
 BACKEND_VARIABLE = "STOKER_DJANGO_BACKEND"
 
 if find_spec("django") is None or find_spec("django.tasks") is None:
-    raise ConfigError("stoker.contrib.django needs Django 6, on Python 3.12 or later. Install stoker[django].")
+    raise ConfigError("stoker.contrib.django needs Django 6.1 or later. Install stoker[django].")
 
 
 def __getattr__(name: str) -> object:
