@@ -61,7 +61,7 @@ def calls_of(cache: Cache, size: int) -> dict[str, Callable[[int], object]]:
     }
 
 
-async def microseconds(call: Callable[[int], object], numbers: "itertools.count[int]") -> str:
+async def microseconds(call: Callable[[int], object], numbers: itertools.count[int]) -> str:
     times, until = [], time.perf_counter() + 0.05
     while len(times) < 5 or time.perf_counter() < until:
         began = time.perf_counter()

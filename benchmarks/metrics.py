@@ -75,7 +75,7 @@ def drain(store: Any, mode: str, jobs: int) -> float:
         return jobs / (last.finished_at - first.started_at).total_seconds()
 
 
-def _keep_scraping(worker: "subprocess.Popen[str]") -> None:
+def _keep_scraping(worker: subprocess.Popen[str]) -> None:
     assert worker.stdout
     address = next(line for line in worker.stdout if line.startswith("Serving")).split("/")[2]
     while worker.poll() is None:

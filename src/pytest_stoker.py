@@ -4,8 +4,6 @@ pytest imports this in every project that has Stoker installed. So it lies outsi
 until a test asks for the fixture.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

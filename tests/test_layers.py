@@ -37,7 +37,7 @@ LAYERS = [
     ("stoker.engine",),
     ("stoker.checks", "stoker.masking"),
     ("stoker.stores",),
-    ("stoker.deferred", "stoker.errors", "stoker.forks", "stoker.threads"),
+    ("stoker.errors", "stoker.forks", "stoker.threads"),
 ]
 UPWARD = {
     ("stoker.app", "stoker.web"),  # inside app.asgi()

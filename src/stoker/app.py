@@ -1,12 +1,10 @@
 """The app: a store, and the queues and tasks declared on it."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
+from typing import Any, Unpack, cast, overload
 
 from msgspec.structs import replace
 
@@ -16,7 +14,7 @@ from stoker.checks import Duration
 from stoker.engine.records import PAUSED, WorkerInfo, live_workers
 from stoker.engine.retention import keep_for
 from stoker.errors import ConfigError
-from stoker.events import Event, Events, Listener
+from stoker.events import Event, Events, ListenerDecorator
 from stoker.foreign import prepare_foreign
 from stoker.job import Job
 from stoker.jobs import Jobs
@@ -40,15 +38,9 @@ from stoker.stores.rows import FINISHED, Filter, Move, Row
 from stoker.stores.urls import hide_password
 from stoker.task import Task, TaskDecorator, default_name
 from stoker.twins import twin
-
-if TYPE_CHECKING:
-    from stoker.web import AsgiApp, AsgiOptions
-    from stoker.worker.embedded import EmbeddedWorker
-
-P = ParamSpec("P")
-T = TypeVar("T")
-MaybeMove = TypeVar("MaybeMove", bound=Move | None)
-Lifespan = TypeVar("Lifespan", bound=Callable[[], Any])
+lazy from stoker.web import AsgiApp, AsgiOptions, mounted
+lazy from stoker.worker.config import WorkerConfig
+lazy from stoker.worker.embedded import EmbeddedWorker
 
 
 class App:
@@ -178,11 +170,11 @@ class App:
         return self.declared_queues.get(name) or Queue(self, name)
 
     @overload
-    def task(
+    def task[**P, T](
         self, function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[TaskOptions]
     ) -> Task[P, Coroutine[Any, Any, T], T]: ...
     @overload
-    def task(self, function: Callable[P, T], /, **options: Unpack[TaskOptions]) -> Task[P, T, T]: ...
+    def task[**P, T](self, function: Callable[P, T], /, **options: Unpack[TaskOptions]) -> Task[P, T, T]: ...
     @overload
     def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
     def task(self, function: Any = None, /, **options: Any) -> Any:
@@ -211,7 +203,7 @@ class App:
         self.revision += 1
         self._policies.clear()
 
-    def lifespan(self, function: Lifespan) -> Lifespan:
+    def lifespan[Lifespan: Callable[[], Any]](self, function: Lifespan) -> Lifespan:
         """Declare a generator that runs once per worker process. What it yields is `current_job().context`."""
         if not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
             raise ConfigError(f"A lifespan should be a generator that yields once, got {checks.shown(function)}.")
@@ -219,11 +211,11 @@ class App:
         self.lifespans.append(function)
         return function
 
-    def on(self, event: Event) -> Callable[[Listener], Listener]:
+    def on(self, event: Event) -> ListenerDecorator:
         """Listen for an event of any job."""
         return self.events.on(event)
 
-    def use(self, plugin: T) -> T:
+    def use[T](self, plugin: T) -> T:
         """Add a plugin: any object with one or both of the hooks of `Plugin`."""
         if isinstance(plugin, type) or not any(hasattr(plugin, hook) for hook in HOOKS):
             raise ConfigError(f"A plugin should be an object with {' or '.join(HOOKS)}, got {checks.shown(plugin)}.")
@@ -248,7 +240,7 @@ class App:
         of_queue = self.declared_queues[queue].options if queue in self.declared_queues else {}
         return cascade(self.options, of_queue, declared, given or {}, {"queue": queue})
 
-    def retaining(self, move: MaybeMove) -> MaybeMove:
+    def retaining[MaybeMove: Move | None](self, move: MaybeMove) -> MaybeMove:
         """Turn a move that ends a job into a drop, if jobs that end so are not kept."""
         if move is not None and (row := move.new).status in FINISHED:
             move.drop |= keep_for(self.policy(row.name, row.queue), row.status) == Keep.NOTHING
@@ -279,13 +271,13 @@ class App:
     ) -> Job[Any]:
         return (await self.producer.asend([self.prepare(name, arguments, **options)]))[0]
 
-    def enqueue_many(
+    def enqueue_many[T](
         self, jobs: Iterable[Prepared[T]], *, atomic: bool = True, connection: object = None
     ) -> list[Job[T]]:
         """Store up to 50,000 jobs or 64 MiB, all or none. With `atomic=False`, stream any number in batches."""
         return self.producer.send_many(jobs, atomic, connection)
 
-    async def aenqueue_many(
+    async def aenqueue_many[T](
         self,
         jobs: Iterable[Prepared[T]] | AsyncIterable[Prepared[T]],
         *,
@@ -322,13 +314,8 @@ class App:
         lease: Duration = 10,
     ) -> EmbeddedWorker:
         """A worker inside this process, to use in `with` or `async with`."""
-        from stoker.worker.config import WorkerConfig
-        from stoker.worker.embedded import EmbeddedWorker
-
         return EmbeddedWorker(self, WorkerConfig.of(self, queues, concurrency=concurrency, grace=grace, lease=lease))
 
     def asgi(self, **options: Unpack[AsgiOptions]) -> AsgiApp:
         """What `stoker serve` serves, to mount in an application of your own. It is closed until it is given access."""
-        from stoker.web import mounted
-
         return mounted(self, **options)

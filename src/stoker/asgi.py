@@ -1,7 +1,5 @@
 """What our ASGI applications and middleware have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 

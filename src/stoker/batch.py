@@ -1,10 +1,8 @@
 """Jobs that are enqueued together and are tied to something: parents, unique keys, or a task declared elsewhere."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,12 +17,10 @@ from stoker.options import Keep
 from stoker.prepared import MAX_BYTES, MAX_JOBS, Parent, Prepared
 from stoker.stores.rows import INTAKE_LANE, Row
 from stoker.templates import Template, unique_key
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 # Yields the unique keys that it wants, each for the job with that id, and is told which of them others have.
-Choosing = Generator[dict[str, bytes], Mapping[str, bytes], None]
+Choosing = Generator[dict[str, bytes], Mapping[str, bytes]]
 
 
 def with_parents(jobs: Sequence[Prepared[Any]]) -> list[Prepared[Any]]:

@@ -1,18 +1,12 @@
 """Merging the async calls that arrive together into one blocking call, and so into one commit."""
 
-from __future__ import annotations
-
 import weakref
 from collections import deque
 from collections.abc import Callable, MutableMapping
-from typing import Generic, TypeVar
+lazy import asyncio
 
-from stoker.deferred import asyncio
 from stoker.errors import StoreUnavailable
 from stoker.twins import in_thread
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 _MOST_ITEMS = 5_000
 _MOST_BYTES = 8 << 20
@@ -20,7 +14,7 @@ _MOST_GATHERED = 200  # callers; beyond that, a commit's own cost no longer coun
 _QUIET_TURNS = 3  # of the loop: from a reply to the same client's next call
 
 
-class Bridge(Generic[Item, Answer]):
+class Bridge[Item, Answer]:
     """Serves one event loop. `call` gives one answer per item, and does all of them or none."""
 
     def __init__(self, call: Callable[[list[Item]], list[Answer]], weigh: Callable[[Item], int]) -> None:
@@ -88,7 +82,7 @@ class Bridge(Generic[Item, Answer]):
             start = end
 
 
-class Bridges(Generic[Item, Answer]):
+class Bridges[Item, Answer]:
     """A bridge for each event loop."""
 
     def __init__(self, call: Callable[[list[Item]], list[Answer]], weigh: Callable[[Item], int]) -> None:

@@ -1,7 +1,5 @@
 """Checks on the small values that users pass: durations, instants, counts and names."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 import reprlib

@@ -1,12 +1,9 @@
 """Every error that Stoker raises, and the two that a task raises to steer its job."""
 
-from __future__ import annotations
-
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from stoker.job import Job
+lazy from stoker.job import Job
 
 
 class StokerError(Exception):

@@ -1,23 +1,22 @@
 """Listeners for what happens to jobs."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from stoker import checks
-from stoker.logs import log_error
+from stoker.logs import Logger, log_error
 from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, DELAYED, FAILED, WAITING, Move
-
-if TYPE_CHECKING:
-    from stoker.job import Job
-    from stoker.logs import Logger
+lazy from stoker.job import Job
 
 Event = Literal["started", "progress", "retrying", "completed", "failed", "cancelled"]
-Listener = TypeVar("Listener", bound=Callable[["Job[Any]"], object])
+type Listener = Callable[[Job[Any]], object]
 
 _ENDINGS: dict[int, Event] = {COMPLETED: "completed", FAILED: "failed", CANCELLED: "cancelled"}
+
+
+class ListenerDecorator(Protocol):
+    def __call__[F: Listener](self, listener: F, /) -> F: ...
 
 
 def event_of(move: Move) -> Event | None:
@@ -29,12 +28,12 @@ def event_of(move: Move) -> Event | None:
 class Events:
     def __init__(self, logger: Logger) -> None:
         self._logger = logger
-        self.listeners: dict[str, list[tuple[str | None, Callable[[Job[Any]], object]]]] = {}
+        self.listeners: dict[str, list[tuple[str | None, Listener]]] = {}
 
-    def on(self, event: Event, queue: str | None = None) -> Callable[[Listener], Listener]:
+    def on(self, event: Event, queue: str | None = None) -> ListenerDecorator:
         checks.one_of("an event", event, get_args(Event))
 
-        def register(listener: Listener) -> Listener:
+        def register[F: Listener](listener: F) -> F:
             checks.takes("A listener", listener, "job")
             self.listeners.setdefault(event, []).append((queue, listener))
             return listener

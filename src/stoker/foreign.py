@@ -1,9 +1,7 @@
 """Jobs for tasks that this app does not declare, such as those of another service."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stoker.codec import check_size, encode_plain_arguments, plain_json_values
 from stoker.engine import uniques
@@ -12,9 +10,7 @@ from stoker.options import JobOptions, checked, supported
 from stoker.prepared import Envelope, Prepared
 from stoker.stores.rows import MAIN_LANE
 from stoker.templates import unique_key
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 
 def prepare_foreign(app: App, name: str, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> Prepared[Any]:

@@ -1,7 +1,5 @@
 """A forked child has none of its parent's threads, and may have inherited a lock that one of them held."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from typing import Protocol

@@ -1,30 +1,24 @@
 """A job, as users see it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
+lazy import asyncio
 
 import msgspec
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.codec import UNREADABLE, ValueCodec, plain_json_values
-from stoker.deferred import asyncio
 from stoker.engine import flows, moves
 from stoker.engine.formats import GivenOptions, RunError, read_notes, read_options, stamp_of
 from stoker.errors import InvalidArguments, JobFailed, KeyTaken, NotFound, Unsupported
 from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, MESSAGE_LANE, Move, Row
 from stoker.twins import in_thread, twin
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-T = TypeVar("T", covariant=True)
+lazy from stoker.app import App
 
 
 class Status(StrEnum):
@@ -63,7 +57,7 @@ class Elsewhere:
         raise AttributeError(self._message)
 
 
-class Job(Generic[T]):
+class Job[T]:
     """A job as it was last read. `refresh()` reads it again."""
 
     __slots__ = ("_app", "_known")
@@ -313,13 +307,13 @@ class Job(Generic[T]):
         return bool(settled.applied)
 
 
-class UncommittedJob(Job[T]):
+class UncommittedJob[T](Job[T]):
     """A job that was enqueued in the caller's transaction, so no other connection may see it yet."""
 
     __slots__ = ()
 
 
-class DuplicateJob(UncommittedJob[T]):
+class DuplicateJob[T](UncommittedJob[T]):
     """The job that holds a unique key, which may also be in the caller's transaction."""
 
     __slots__ = ()
@@ -327,7 +321,7 @@ class DuplicateJob(UncommittedJob[T]):
     duplicate = True
 
 
-class UnstoredJob(Job[T]):
+class UnstoredJob[T](Job[T]):
     """The job that `apply` returns."""
 
     __slots__ = ()

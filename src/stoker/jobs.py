@@ -1,10 +1,8 @@
 """`app.jobs`: looking at stored jobs, and changing many at once."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Unpack, get_args
+from typing import Any, Unpack, get_args
 
 from msgspec.structs import replace
 
@@ -20,9 +18,7 @@ from stoker.search import Filters, Search, cursor_at, order_for, position_of, se
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import FAILED, LIVE, Order, Row, SumField, Tally, tally_rows
 from stoker.twins import twin
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _SEARCH_BUDGET = 0.15
 GROUPS = ("queue", "status", "name", "priority", "attempt")

@@ -1,9 +1,7 @@
 """The limits of tasks and queues as gates, and an operator's overrides, which live in the gates' records."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -14,9 +12,7 @@ from stoker.engine.settle import decide_and_settle
 from stoker.options import Rate
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 OPTIONS = ("concurrency", "rate")
 

@@ -1,18 +1,13 @@
 """Where things are defined: the app at an address such as "module:attribute", an app's address, a function's origin."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stoker.errors import ConfigError
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _SCRIPT_NAMES = ("__main__", "__mp_main__")
 
@@ -44,8 +39,6 @@ def origin_of(function: Callable[..., object]) -> object:
 
 def load_app(address: str) -> App:
     """Import "shop:app", "shop" or "path/to/shop.py:app". If the module raises, that error is the cause."""
-    from stoker.app import App
-
     source, _, attribute = address.rpartition(":")
     if not source or not attribute.isidentifier():
         source, attribute = address, "app"

@@ -1,7 +1,5 @@
 """Logging. Each call passes one finished string, so the loggers of other libraries work too."""
 
-from __future__ import annotations
-
 import functools
 import json
 import logging
@@ -10,15 +8,12 @@ import sys
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
+lazy from contextvars import ContextVar
 
 from stoker.masking import masked, scrubbed
-
-if TYPE_CHECKING:
-    from contextvars import ContextVar
-
-    from stoker.running import Run
-    from stoker.stores.rows import Row
+lazy from stoker.running import Run, current_run
+lazy from stoker.stores.rows import Row
 
 _ESCAPED = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 _UNQUOTED_LINE = re.compile(r"\n(?!    )")
@@ -65,8 +60,6 @@ class _JobAdapter(logging.LoggerAdapter[logging.Logger]):
 
 @functools.cache
 def _current_run() -> ContextVar[Run]:
-    from stoker.running import current_run  # which imports this module
-
     return current_run
 
 
@@ -118,7 +111,7 @@ class _Json(logging.Formatter):
         extra = {name: value for name, value in extra.items() if name not in line}
         try:
             return json.dumps(line | masked(extra), default=lambda other: scrubbed(str(other)), allow_nan=False)
-        except (TypeError, ValueError, RecursionError):  # a value that JSON has no form for
+        except TypeError, ValueError, RecursionError:  # a value that JSON has no form for
             return json.dumps(line | masked({name: _as_scalar(value) for name, value in extra.items()}))
 
 

@@ -1,15 +1,10 @@
 """Event loops of our own."""
 
-from __future__ import annotations
-
 import contextvars
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-from stoker.deferred import asyncio
-
-T = TypeVar("T")
+from typing import Any
+lazy import asyncio
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -20,7 +15,7 @@ def new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
-def outside_any_loop(call: Callable[..., T], *args: object) -> T:
+def outside_any_loop[T](call: Callable[..., T], *args: object) -> T:
     """Call something that runs a loop: on this thread, unless that is running one already."""
     try:
         asyncio.get_running_loop()
@@ -32,7 +27,7 @@ def outside_any_loop(call: Callable[..., T], *args: object) -> T:
     return call(*args)
 
 
-def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_to_end[T](coroutine: Coroutine[Any, Any, T]) -> T:
     def run() -> T:
         with asyncio.Runner(loop_factory=new_loop) as runner:
             return runner.run(coroutine)

@@ -1,7 +1,5 @@
 """Keeping secrets out of what people read: logs, traces, health reports and pages."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import json
@@ -74,7 +72,7 @@ def _secrets_in(raw_arguments: bytes) -> list[str]:
     """Each secret in the forms that programs print, the longest first."""
     try:
         unseen: list[tuple[Any, bool]] = [(msgspec.json.decode(raw_arguments), False)]
-    except (ValueError, RecursionError, msgspec.MsgspecError):
+    except ValueError, RecursionError, msgspec.MsgspecError:
         return []
     forms: set[str] = set()
     while unseen:

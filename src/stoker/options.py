@@ -1,7 +1,5 @@
 """The options of apps, queues, tasks and single jobs: their types, checks and defaults."""
 
-from __future__ import annotations
-
 import random
 import re
 import time
@@ -9,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict
 
 from stoker import checks
 from stoker.checks import Duration
@@ -18,9 +16,7 @@ from stoker.prepared import Prepared, parents_from
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Settings
 from stoker.templates import Template
-
-if TYPE_CHECKING:
-    from stoker.job import Job
+lazy from stoker.job import Job
 
 _JITTER = 0.25
 _dice = random.SystemRandom()  # a task that seeds `random` must not line up every worker's retries

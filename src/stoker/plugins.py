@@ -1,14 +1,10 @@
 """Hooks around enqueueing and around a run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from stoker.running import RunningJob
+lazy from stoker.running import RunningJob
 
 HOOKS = ("around_enqueue", "around_run")
 

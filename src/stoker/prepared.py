@@ -1,10 +1,8 @@
 """A job that is checked and encoded, but not yet stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import UNSET, Struct
 
@@ -14,12 +12,8 @@ from stoker.errors import InvalidArguments, TooLarge
 from stoker.job import Job
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import DELAYED, INTAKE_LANE, MAIN_LANE, WAITING, Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.options import Policy
-
-T = TypeVar("T", covariant=True)
+lazy from stoker.app import App
+lazy from stoker.options import Policy
 
 MAX_JOBS = 50_000
 MAX_BYTES = 64 << 20
@@ -60,7 +54,7 @@ class Envelope(Struct):
         )  # fmt: skip
 
 
-class Prepared(Struct, Generic[T], eq=False, gc=False):
+class Prepared[T](Struct, eq=False, gc=False):
     """Give it to `app.enqueue_many`, or as `after=`. There it stands for one job, the last that was stored for it."""
 
     envelope: Envelope

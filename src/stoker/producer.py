@@ -1,11 +1,9 @@
 """Turning prepared jobs into stored rows, for sync and async callers."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,11 +22,8 @@ from stoker.stores.contract import PartlyAdded
 from stoker.stores.rows import Row
 from stoker.threads import in_place, without_loop
 from stoker.twins import in_thread
+lazy from stoker.app import App
 
-if TYPE_CHECKING:
-    from stoker.app import App
-
-T = TypeVar("T", covariant=True)
 Jobs = list[Prepared[Any]]
 
 _STREAM_JOBS = 1_000
@@ -42,7 +37,7 @@ class Producer:
         self._next_stamp = 0
         self._bridges = Bridges[Prepared[Any], Job[Any]](lambda jobs: self._store(jobs, jobs), _weigh)
 
-    def send(self, asked: list[Prepared[T]], connection: object = None) -> list[Job[T]]:
+    def send[T](self, asked: list[Prepared[T]], connection: object = None) -> list[Job[T]]:
         """Store these jobs, all or none. They share one connection, or have none."""
         connection = asked[0].envelope.connection if connection is None else connection
         jobs = self._with_parents(asked, connection)
@@ -57,7 +52,9 @@ class Producer:
                 return self._store(asked, jobs)
             return without_loop(self._store_within(asked, jobs, add, in_place))
 
-    async def asend(self, asked: list[Prepared[T]], connection: object = None, *, alone: bool = False) -> list[Job[T]]:
+    async def asend[T](
+        self, asked: list[Prepared[T]], connection: object = None, *, alone: bool = False
+    ) -> list[Job[T]]:
         connection = asked[0].envelope.connection if connection is None else connection
         jobs = self._with_parents(asked, connection)
         # A flow goes alone, as its refusal must not fail the calls that it would be merged with.
@@ -140,14 +137,14 @@ class Producer:
                 job.options = _with_metadata(job, seen.metadata)
             yield
 
-    def send_many(self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> list[Job[T]]:
+    def send_many[T](self, jobs: Iterable[Prepared[T]], atomic: bool, connection: object) -> list[Job[T]]:
         stored: list[Job[T]] = []
         with self._reporting(stored):
             for batch in _Batcher(self._app, atomic, connection).split(jobs):
                 stored += self._handles(self.send(batch, connection), atomic)
         return stored
 
-    async def asend_many(
+    async def asend_many[T](
         self, jobs: Iterable[Prepared[T]] | AsyncIterable[Prepared[T]], atomic: bool, connection: object
     ) -> list[Job[T]]:
         stored: list[Job[T]] = []
@@ -158,7 +155,7 @@ class Producer:
                 stored += self._handles(sent, atomic)
         return stored
 
-    def _handles(self, jobs: list[Job[T]], atomic: bool) -> list[Job[T]]:
+    def _handles[T](self, jobs: list[Job[T]], atomic: bool) -> list[Job[T]]:
         # A stream may be larger than memory, so its handles hold ids alone.
         return jobs if atomic else [Job(self._app, job.id) for job in jobs]
 

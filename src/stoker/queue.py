@@ -1,10 +1,8 @@
 """A named queue."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Coroutine, Iterable
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -13,7 +11,7 @@ from stoker.checks import Duration, as_datetime
 from stoker.engine import moves
 from stoker.engine.records import job_lanes, pause_record
 from stoker.errors import ConfigError
-from stoker.events import Event, Listener
+from stoker.events import Event, ListenerDecorator
 from stoker.job import Job
 from stoker.limits import OPTIONS, Limits, in_force, override
 from stoker.messages.calls import MessageCalls
@@ -24,12 +22,7 @@ from stoker.stores.rows import MESSAGE_LANE, Move, Order, Row, Step, Write
 from stoker.summaries import no_counts
 from stoker.task import Task, TaskDecorator
 from stoker.twins import twin
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-P = ParamSpec("P")
-T = TypeVar("T")
+lazy from stoker.app import App
 
 
 class Queue(MessageCalls):
@@ -41,11 +34,11 @@ class Queue(MessageCalls):
         return f"<Queue {self.name}>"
 
     @overload
-    def task(
+    def task[**P, T](
         self, function: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[QueueTaskOptions]
     ) -> Task[P, Coroutine[Any, Any, T], T]: ...
     @overload
-    def task(self, function: Callable[P, T], /, **options: Unpack[QueueTaskOptions]) -> Task[P, T, T]: ...
+    def task[**P, T](self, function: Callable[P, T], /, **options: Unpack[QueueTaskOptions]) -> Task[P, T, T]: ...
     @overload
     def task(self, /, **options: Unpack[QueueTaskOptions]) -> TaskDecorator: ...
     def task(self, function: Any = None, /, **options: Any) -> Any:
@@ -54,7 +47,7 @@ class Queue(MessageCalls):
             raise ConfigError(f"A task of the queue {self.name!r} cannot name the queue {options['queue']!r}.")
         return self.app.task(function, **options)
 
-    def on(self, event: Event) -> Callable[[Listener], Listener]:
+    def on(self, event: Event) -> ListenerDecorator:
         """Listen for an event of this queue's jobs."""
         return self.app.events.on(event, self.name)
 

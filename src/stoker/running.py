@@ -1,10 +1,8 @@
 """The job that the calling code is running."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -14,9 +12,7 @@ from stoker.errors import InvalidArguments, NotFound
 from stoker.job import Job
 from stoker.stores.rows import Row
 from stoker.twins import in_thread
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 
 class Host(Protocol):

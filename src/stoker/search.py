@@ -1,7 +1,5 @@
 """Checking the filters and cursors of a search, and matching rows by argument."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Checking the arguments of an app that say where its store is, and how to reach it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

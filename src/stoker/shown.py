@@ -3,12 +3,10 @@
 Templates get these and never a row, so neither a secret nor a commit key can reach them.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,10 +16,8 @@ from stoker.engine.formats import RunError
 from stoker.job import Job
 from stoker.masking import is_secret, masked, scrubbed
 from stoker.stores.rows import Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.schedules.schedule import Schedule
+lazy from stoker.app import App
+lazy from stoker.schedules.schedule import Schedule
 
 _LONGEST_TEXT = 100_000
 _MOST_VALUES = 2_000

@@ -1,19 +1,15 @@
 """The state of many queues at once, in a few calls to the store however many they are."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from stoker.engine.gates import gate_of
 from stoker.engine.records import PAUSED
 from stoker.job import STATUSES
 from stoker.limits import OPTIONS, Limits, read_gates
 from stoker.search import Kind
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 
 class Summary(TypedDict):

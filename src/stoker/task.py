@@ -1,17 +1,15 @@
 """A task: a function that can be enqueued."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, overload
+lazy import asyncio
 
 from stoker.codec import Signature, check_size, plain_json_values
-from stoker.deferred import asyncio
 from stoker.engine import lines, uniques
 from stoker.engine.formats import Notes
 from stoker.errors import ConfigError, InvalidArguments
@@ -21,16 +19,13 @@ from stoker.options import JobOptions, Keep, Policy, advice_on, checked, support
 from stoker.prepared import Envelope, Prepared
 from stoker.templates import Template, unique_key
 from stoker.twins import in_thread
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-P = ParamSpec("P")
-R = TypeVar("R")  # what calling the function returns: a coroutine, for `async def`
-T = TypeVar("T")  # the job's result
+lazy from stoker.app import App
+lazy from stoker.worker.inline import apply
 
 
-class Task(Generic[P, R, T]):
+class Task[**P, R, T]:
+    """R is what calling the function returns, so a coroutine for `async def`. T is the job's result."""
+
     def __init__(self, app: App, function: Callable[P, R], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.app = app
@@ -119,13 +114,9 @@ class Task(Generic[P, R, T]):
 
     def apply(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
         """Run the task here and now under its retry policy, with no store. Returns the finished job."""
-        from stoker.worker.inline import apply
-
         return apply(self.app, self.prepare(*args, **kwargs))
 
     async def aapply(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
-        from stoker.worker.inline import apply
-
         return await in_thread(apply, self.app, self.prepare(*args, **kwargs), asyncio.get_running_loop())
 
     def _seal(self, payload: bytes) -> Prepared[T]:
@@ -188,9 +179,11 @@ class Task(Generic[P, R, T]):
 
 class TaskDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Task[P, Coroutine[Any, Any, T], T]: ...
+    def __call__[**P, T](
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Task[P, Coroutine[Any, Any, T], T]: ...
     @overload
-    def __call__(self, function: Callable[P, T], /) -> Task[P, T, T]: ...
+    def __call__[**P, T](self, function: Callable[P, T], /) -> Task[P, T, T]: ...
 
 
 def default_name(function: Callable[..., Any]) -> str:

@@ -1,7 +1,5 @@
 """Templates over a job's arguments, such as "{customer_id}" or "{order.shop}"."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Collection, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Running an app's jobs inside a test, with no worker and no sleeping."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,13 +1,9 @@
 """Background threads, which never keep the process from exiting."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 def start_thread(role: str, work: Callable[..., object], *args: object) -> threading.Thread:
@@ -16,7 +12,7 @@ def start_thread(role: str, work: Callable[..., object], *args: object) -> threa
     return thread
 
 
-def on_thread(role: str, work: Callable[[], T]) -> Future[T]:
+def on_thread[T](role: str, work: Callable[[], T]) -> Future[T]:
     """For work whose result or error someone waits for."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
@@ -31,7 +27,7 @@ def on_thread(role: str, work: Callable[[], T]) -> Future[T]:
     return done
 
 
-def without_loop(steps: Coroutine[Any, Any, T]) -> T:
+def without_loop[T](steps: Coroutine[Any, Any, T]) -> T:
     """Run, on this thread, a coroutine that serves sync callers too, and for them never suspends."""
     try:
         steps.send(None)
@@ -41,6 +37,6 @@ def without_loop(steps: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("the steps of a blocking caller were suspended")
 
 
-async def in_place(call: Callable[[], T]) -> T:
+async def in_place[T](call: Callable[[], T]) -> T:
     """What such a coroutine awaits for a sync caller, where for an async one it would use a thread."""
     return call()

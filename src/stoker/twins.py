@@ -1,7 +1,5 @@
 """Async twins of the calls that reach the store. Stores block, so a twin runs its call on a thread."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 import os
@@ -9,13 +7,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
+lazy import asyncio
 
-from stoker.deferred import asyncio
 from stoker.threads import start_thread
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _MOST_THREADS = 64
 
@@ -32,7 +27,7 @@ class _Threads:
         self._alarms: list[threading.Lock] = []  # of the idle threads; the last to rest is the first to be woken
         self._count = 0
 
-    def submit(self, call: Callable[[], T]) -> asyncio.Future[T]:
+    def submit[T](self, call: Callable[[], T]) -> asyncio.Future[T]:
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
             if self._alarms:
@@ -57,7 +52,7 @@ class _Threads:
                 alarm.acquire()
 
 
-def _run(call: Callable[[], T], answer: asyncio.Future[T]) -> None:
+def _run[T](call: Callable[[], T], answer: asyncio.Future[T]) -> None:
     if answer.cancelled():
         return
     try:
@@ -78,11 +73,11 @@ def _threads(process: int) -> _Threads:
     return _Threads()  # one per process, as no thread survives a fork
 
 
-async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def in_thread[**P, T](call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     return await _threads(os.getpid()).submit(functools.partial(contextvars.copy_context().run, call, *args, **kwargs))
 
 
-def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def twin[**P, T](method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(method, *args, **kwargs)

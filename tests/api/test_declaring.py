@@ -48,10 +48,10 @@ def test_a_lambda_does_not_replace_another(local):
 
 def test_other_callables_can_be_tasks(local):
     class Scale:
-        def times(self, factor: int, at: "timedelta") -> "timedelta":
+        def times(self, factor: int, at: timedelta) -> timedelta:
             return factor * at
 
-        async def __call__(self, at: "timedelta") -> "timedelta":
+        async def __call__(self, at: timedelta) -> timedelta:
             return -at
 
     def hidden(function):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, NewType, TypedDict
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -18,7 +18,6 @@ from stoker.testing import drain
 
 from .tools import PATIENCE, echo_task, total, typed_task
 
-T = TypeVar("T")
 NEW_YORK = ZoneInfo("America/New_York")
 NAN = float("nan")
 
@@ -34,7 +33,7 @@ class Level(enum.IntEnum):
 @dataclass(frozen=True)
 class Line:
     price: Decimal
-    parts: tuple["Line", ...] = ()
+    parts: tuple[Line, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class GiftLine(Line):
 
 
 @dataclass
-class Box(Generic[T]):
+class Box[T]:
     item: T
 
 
@@ -74,7 +73,7 @@ class Gauge(Line):
 
 @dataclass
 class Tree:
-    branches: list["Tree"]
+    branches: list[Tree]
 
 
 class Point(NamedTuple):

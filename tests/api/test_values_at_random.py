@@ -20,7 +20,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 
 
 @dataclass
-class Box(Generic[T]):
+class Box(Generic[T]):  # noqa: UP046 - users still write both forms
     item: T
 
 

@@ -23,7 +23,7 @@ def test_nothing_is_stuck_or_left_behind(seed, monkeypatch):
         job = dice.choice(jobs)
         try:
             getattr(job, dice.choice(["cancel", "delete", "retry", "retry", "retry"]))()
-        except (NotFound, KeyTaken, DependencyFailed):
+        except NotFound, KeyTaken, DependencyFailed:
             return
 
     def work(key: int, must_succeed: bool) -> int:

@@ -29,7 +29,7 @@ class Report:
     logs: str | None = None
 
     @classmethod
-    def of(cls, evidence: Evidence, seed: int, seconds: float) -> "Report":
+    def of(cls, evidence: Evidence, seed: int, seconds: float) -> Report:
         unanswered = [order for order in evidence.orders if order.id is None]
         jobs = {
             "acknowledged": len(evidence.orders) - len(unanswered),

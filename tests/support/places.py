@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 from urllib.parse import urlsplit
 
 import pytest
-
-T = TypeVar("T")
 
 MYSQL_KINDS = ("mysql", "mariadb")
 MONGO_KINDS = ("mongo", "mongo_standalone")
@@ -49,7 +47,7 @@ class Place:
 
 
 @contextmanager
-def start_or_skip(make_server: Callable[[], AbstractContextManager[T]]) -> Iterator[T]:
+def start_or_skip[T](make_server: Callable[[], AbstractContextManager[T]]) -> Iterator[T]:
     """Run a server, or skip if its program or its driver is not installed."""
     try:
         from .servers import MissingServer  # imports the drivers
@@ -69,7 +67,7 @@ def do_without(reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
-def wait_for(condition: Callable[[], T], timeout: float = 20, message: str = "the condition") -> T:
+def wait_for[T](condition: Callable[[], T], timeout: float = 20, message: str = "the condition") -> T:
     """Poll until the condition gives a true value, and return that."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout

@@ -169,7 +169,7 @@ class _Link:
 class _End(asyncio.Protocol):
     """One socket of a link. What arrives on it waits out the latency, in order, and is passed on."""
 
-    other: "_End"
+    other: _End
 
     def __init__(self, link: _Link, pass_on: Callable[[bytes], None]) -> None:
         self.transport: asyncio.Transport | None = None

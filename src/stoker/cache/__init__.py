@@ -10,13 +10,11 @@ memory     a shelf in this process; `sharing` says which of its values need no c
 stored     a shelf in a store; `layout` has its records, and `room` keeps it within its bound
 """
 
-from __future__ import annotations
-
 import functools
 import re
 import threading
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, overload
+from typing import Any, TypedDict, overload
 
 from msgspec.structs import replace
 
@@ -36,15 +34,12 @@ from stoker.stores.contract import Store
 from stoker.stores.urls import hide_password
 from stoker.threads import without_loop
 from stoker.twins import twin
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
+lazy from stoker.cache.memory import MemoryShelf
+lazy from stoker.cache.stored import StoredShelf
 
 __all__ = ["Cache", "CacheStats", "Cached"]
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Default = TypeVar("Default")
 Key = str | Callable[..., str] | None
 
 _FOR_GOOD = 100 * 365 * 86_400.0  # a time all the same, so that the oldest of these entries is evicted first
@@ -98,9 +93,6 @@ class Cache:
             self._app.settings.need_records("The cache")
 
     def _shelf(self, home: Store) -> Shelf:
-        from stoker.cache.memory import MemoryShelf
-        from stoker.cache.stored import StoredShelf
-
         self._check_store()
         if self._url == "memory://":
             return MemoryShelf(home.clock, self._max_bytes, self._max_items)
@@ -128,9 +120,9 @@ class Cache:
     # Values by key.
 
     @overload
-    def get(self, key: str, *, type: type[T]) -> T | None: ...
+    def get[T](self, key: str, *, type: type[T]) -> T | None: ...
     @overload
-    def get(self, key: str, default: Default, *, type: type[T]) -> T | Default: ...
+    def get[Default, T](self, key: str, default: Default, *, type: type[T]) -> T | Default: ...
     @overload
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any: ...
     def get(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
@@ -139,9 +131,9 @@ class Cache:
         return self._counted(key, self.loads.shelf.read(key), default, type)
 
     @overload
-    async def aget(self, key: str, *, type: type[T]) -> T | None: ...
+    async def aget[T](self, key: str, *, type: type[T]) -> T | None: ...
     @overload
-    async def aget(self, key: str, default: Default, *, type: type[T]) -> T | Default: ...
+    async def aget[Default, T](self, key: str, default: Default, *, type: type[T]) -> T | Default: ...
     @overload
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any: ...
     async def aget(self, key: str, default: Any = None, *, type: Any = Any) -> Any:
@@ -198,11 +190,11 @@ class Cache:
     # Functions.
 
     @overload
-    def cached(
+    def cached[**P, T](
         self, function: Callable[P, Coroutine[Any, Any, T]], /, *, ttl: Duration | None = 300, key: Key = None
     ) -> Cached[P, Coroutine[Any, Any, T], T]: ...
     @overload
-    def cached(
+    def cached[**P, T](
         self, function: Callable[P, T], /, *, ttl: Duration | None = 300, key: Key = None
     ) -> Cached[P, T, T]: ...
     @overload

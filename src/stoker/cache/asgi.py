@@ -1,7 +1,5 @@
 """ASGI middleware that caches the responses of the user's own application."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping
 

@@ -1,13 +1,11 @@
 """A function whose results are cached."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, cast, overload
 
 from stoker import checks
 from stoker.cache.callers import Caller
@@ -19,25 +17,18 @@ from stoker.loops import run_to_end
 from stoker.task import declaring_scope
 from stoker.threads import without_loop
 from stoker.twins import in_thread
-
-if TYPE_CHECKING:
-    from stoker.cache import Cache
-
-P = ParamSpec("P")
-Rest = ParamSpec("Rest")
-R = TypeVar("R")  # what calling the function returns: a coroutine, for `async def`
-T = TypeVar("T")  # the result
-Owner = TypeVar("Owner")
+lazy from stoker.cache import Cache
+lazy from stoker.cache.identity import qualified_name
+lazy from stoker.cache.naming import naming
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-class Cached(Generic[P, R, T]):
-    def __init__(self, cache: Cache, function: Any, ttl: float, key: str | Callable[..., str] | None) -> None:
-        from stoker.cache.identity import qualified_name
-        from stoker.cache.naming import naming
+class Cached[**P, R, T]:
+    """R is what calling the function returns, so a coroutine for `async def`. T is the result."""
 
+    def __init__(self, cache: Cache, function: Any, ttl: float, key: str | Callable[..., str] | None) -> None:
         self._binding = type(function)
         if isinstance(function, classmethod | staticmethod):
             function = function.__func__
@@ -87,7 +78,7 @@ class Cached(Generic[P, R, T]):
     @overload
     def __get__(self, instance: None, owner: type[Any], /) -> Self: ...
     @overload
-    def __get__(
+    def __get__[**Rest, Owner](
         self: Cached[Concatenate[Owner, Rest], R, T], instance: Owner, owner: type[Any] | None = None, /
     ) -> Cached[Rest, R, T]: ...
     def __get__(self, instance: Any, owner: Any = None, /) -> Any:
@@ -217,6 +208,8 @@ def _essence(function: Any) -> object:
 
 class CachedDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Cached[P, Coroutine[Any, Any, T], T]: ...
+    def __call__[**P, T](
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Cached[P, Coroutine[Any, Any, T], T]: ...
     @overload
-    def __call__(self, function: Callable[P, T], /) -> Cached[P, T, T]: ...
+    def __call__[**P, T](self, function: Callable[P, T], /) -> Cached[P, T, T]: ...

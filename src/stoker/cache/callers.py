@@ -1,14 +1,12 @@
 """How a caller waits. The steps of a load are written once, as coroutines over one of these."""
 
-from __future__ import annotations
-
 import threading
 import time
 from concurrent.futures import Future, wait
+lazy import asyncio
 
 from stoker.bridge import Bridges
 from stoker.cache.shelf import Entry, Shelf, Swap
-from stoker.deferred import asyncio
 from stoker.twins import in_thread
 
 _TIME_TO_TIDY = 0.5

@@ -1,7 +1,5 @@
 """An argument as text that is the same in every process, and that no other value shares."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect

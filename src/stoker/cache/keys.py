@@ -1,7 +1,5 @@
 """Keys, and the patterns that match them."""
 
-from __future__ import annotations
-
 from stoker import checks
 from stoker.errors import InvalidArguments, TooLarge
 

@@ -8,8 +8,6 @@ An entry that holds a lease expires at an odd microsecond and any other at an ev
 tells them apart without reading them.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Renewing the leases of this process's loads, for as long as they run."""
 
-from __future__ import annotations
-
 import threading
 import time
 from contextlib import suppress

@@ -4,8 +4,6 @@ In a process, one caller acts for all who found a key in the same state. That st
 so whoever looks after an invalidation never joins a load from before it.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """Entries in this process, the least recently used going first."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import OrderedDict

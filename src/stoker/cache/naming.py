@@ -1,7 +1,5 @@
 """The key of a call to a cached function."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import re
@@ -72,8 +70,8 @@ class _Parameters:
         values = self.bind(args, kwargs)
         try:
             text = ",".join([repr(value) if type(value) in LITERALS else identity(value) for value in values])
-        except (NoIdentity, RecursionError, ValueError):
-            text = ",".join(map(self._identity_of, self._all, values))
+        except NoIdentity, RecursionError, ValueError:
+            text = ",".join(map(self._identity_of, self._all, values, strict=True))
         if len(text) > _LONGEST_SHOWN:
             text = "#" + hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
         return f"{self._name}({text}){self._surroundings}"
@@ -115,7 +113,7 @@ class _KeyTemplate(Template):
         try:
             for step in path:
                 value = value[step] if type(value) is dict or isinstance(value, Mapping) else getattr(value, step)
-        except (KeyError, AttributeError):
+        except KeyError, AttributeError:
             raise InvalidArguments(f"The arguments have no {'.'.join(path)!r} for the key {self.text!r}.") from None
         if type(value) not in LITERALS:
             with suppress(InvalidArguments):  # a UUID, a date or an enum reads as it would in an f-string or in JSON
@@ -123,7 +121,7 @@ class _KeyTemplate(Template):
                     value = plain
         try:
             text = value if type(value) is str else identity(value)
-        except (NoIdentity, RecursionError):
+        except NoIdentity, RecursionError:
             raise InvalidArguments(
                 f"{'.'.join(path)!r} in the key {self.text!r} is a {type(value).__name__}, which has no identity "
                 "that lasts beyond this process. Name one of its attributes instead."

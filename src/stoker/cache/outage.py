@@ -1,7 +1,5 @@
 """Going without the cache while its store is down, so that only the first callers wait for the timeout."""
 
-from __future__ import annotations
-
 import threading
 import time
 from contextlib import suppress

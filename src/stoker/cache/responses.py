@@ -1,7 +1,5 @@
 """HTTP's rules for a shared cache: what may be stored, and who may be given it."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping

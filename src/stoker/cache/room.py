@@ -6,8 +6,6 @@ the expired, and evicts those that would expire soonest. A sweep is due only onc
 last one, or the entries that it will remove, are a fixed part of the whole, so its cost per write is constant.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from contextlib import suppress

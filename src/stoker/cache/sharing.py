@@ -1,7 +1,5 @@
 """Which decoded values need no copy for each caller."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from datetime import date, datetime, time, timedelta

@@ -5,8 +5,6 @@ value by swapping it for its own lease. So whatever removes or replaces the entr
 or by pattern, also keeps that load from being stored.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Entries as the keyed records of any store."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 

@@ -11,8 +11,6 @@ reload     the outer process of `stoker worker --reload`
 tether     a worker that another command starts, and that cannot outlive it
 """
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """`stoker demo`."""
 
-from __future__ import annotations
-
 import os
 import signal
 import tempfile
@@ -11,6 +9,7 @@ import click
 
 import stoker
 from stoker.web import require_extra
+lazy from stoker.demo import show, trading
 
 
 @click.command("demo")
@@ -33,10 +32,6 @@ def command(url: str | None, serve: bool, port: int | None) -> None:
         # The shop reads this as it is imported, here and in the worker.
         os.environ["STOKER_URL"] = chosen.settings.url
         if serve:
-            from stoker.demo import trading
-
             trading.run(Path(folder), 8080 if port is None else port)
         else:
-            from stoker.demo import show
-
             show.run(Path(folder), is_kept=url is not None)

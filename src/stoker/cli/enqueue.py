@@ -1,7 +1,5 @@
 """`stoker enqueue`."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 import time

@@ -1,7 +1,5 @@
 """How a command fails: one line on stderr, and a status that is not 0."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Jobs in tables and in full, with their secrets masked."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from textwrap import indent
 from typing import Any

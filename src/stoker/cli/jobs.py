@@ -1,7 +1,5 @@
 """`stoker jobs`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +11,7 @@ from stoker.cli.output import counted, json_option, print_json, remark, say
 from stoker.cli.target import described, looks_like_address, open_app, store_options
 from stoker.engine.formats import is_id
 from stoker.search import json_or_text
+lazy from stoker.cli.job_views import print_list, print_one
 
 _DONE = {"retry": "retried", "cancel": "cancelled", "delete": "deleted"}
 _ACTIONS = ("list", "show", *_DONE)
@@ -117,8 +116,6 @@ def _list(app: App, page: Page, as_json: bool) -> None:
     elif not page:
         say(f"No jobs found in {described(app)}.")
     else:
-        from stoker.cli.job_views import print_list
-
         print_list(page)
         if page.next_cursor:
             remark(f"For more, add --cursor {page.next_cursor}")
@@ -128,8 +125,6 @@ def _show(job: Job[Any], as_json: bool) -> None:
     if as_json:
         print_json(job.as_dict())
     else:
-        from stoker.cli.job_views import print_one
-
         print_one(job)
 
 

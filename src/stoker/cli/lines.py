@@ -1,19 +1,14 @@
 """JSON Lines: one object of arguments on each line."""
 
-from __future__ import annotations
-
 import codecs
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import TypeVar
 
 from stoker.errors import ConfigError, InvalidArguments
 
-T = TypeVar("T")
 
-
-def read_lines(path: str, parse: Callable[[str], T]) -> Iterator[T]:
+def read_lines[T](path: str, parse: Callable[[str], T]) -> Iterator[T]:
     """Parse each line of a file that is not blank. "-" is stdin. An error names its line."""
     source = "stdin" if path == "-" else path
     try:

@@ -1,7 +1,5 @@
 """`stoker migrate`."""
 
-from __future__ import annotations
-
 import click
 
 from stoker.cli.output import json_option, print_json, remark, say

@@ -1,7 +1,5 @@
 """Plain text and JSON. Whatever came from a user passes through `plain` or `one_line` on its way to a terminal."""
 
-from __future__ import annotations
-
 import io
 import json
 import sys

@@ -1,7 +1,5 @@
 """`stoker queues`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import click
@@ -13,6 +11,7 @@ from stoker.cli.target import app_action_and_names, described, open_app, store_o
 from stoker.limits import OPTIONS, Limits
 from stoker.queue import Queue
 from stoker.summaries import summaries
+lazy from stoker.cli.tables import counts_table, new_console, queue_cell
 
 _ACTIONS = ("list", "pause", "resume", "clean", "limit", "unlimit")
 
@@ -107,8 +106,6 @@ def _list(app: App, as_json: bool) -> None:
     elif not queues:
         say(f"No queues in {described(app)}.")
     else:
-        from stoker.cli.tables import counts_table, new_console, queue_cell
-
         rows = [(queue_cell(queue["name"], queue["paused"]), queue["counts"]) for queue in queues]
         new_console().print(counts_table("Queue", rows))
         for queue in queues:

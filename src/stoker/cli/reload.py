@@ -1,7 +1,5 @@
 """The outer process of `stoker worker --reload`. It never imports the app, so no broken file can end it."""
 
-from __future__ import annotations
-
 import os
 import signal
 import time

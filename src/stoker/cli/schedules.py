@@ -1,10 +1,10 @@
 """`stoker schedules`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+lazy import difflib
 
 import click
+lazy from rich.text import Text
 
 from stoker.app import App
 from stoker.cli.output import compact, json_option, print_json, remark, say
@@ -13,6 +13,8 @@ from stoker.errors import NotFound
 from stoker.masking import masked
 from stoker.schedules.schedule import Schedule
 from stoker.shown import raw_arguments, readable
+lazy from stoker.cli.job_views import print_list
+lazy from stoker.cli.tables import cell, local_time, new_console, new_table, print_fields
 
 _ON_ALL = ("list", "pause", "resume")
 _ACTIONS = (*_ON_ALL, "show", "trigger", "enable", "disable", "delete")
@@ -62,8 +64,6 @@ def _understand(words: Sequence[str]) -> tuple[str | None, str, list[str]]:
 def _find(app: App, name: str) -> Schedule:
     if schedule := app.schedules.snapshot(name):
         return schedule
-    import difflib
-
     nearest = difflib.get_close_matches(name, [each.name for each in app.schedules.query(limit=_EVERY_ONE)], n=1)
     advice = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise NotFound(f"There is no schedule {name!r} in {described(app)}.{advice}")
@@ -100,10 +100,6 @@ def _list(app: App, as_json: bool) -> None:
     if not schedules:
         say(f"No schedules in {described(app)}.")
         return
-    from rich.text import Text
-
-    from stoker.cli.tables import cell, local_time, new_console, new_table
-
     console = new_console()
     is_wide = console.width >= _ROOM_FOR_DETAILS
     headers = ["Schedule", "Status", "When", "Next ticks", "Errors", "Executed", "Last run", "Cron", "Task"]
@@ -129,9 +125,6 @@ def _list(app: App, as_json: bool) -> None:
 
 
 def _show(app: App, schedule: Schedule) -> None:
-    from stoker.cli.job_views import print_list
-    from stoker.cli.tables import cell, local_time, new_console, print_fields
-
     console, raw, error = new_console(), raw_arguments(schedule), schedule.last_error
     given = {
         "Arguments": readable(raw, raw, whole=True),

@@ -1,7 +1,5 @@
 """`stoker stats`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -9,6 +7,7 @@ import click
 from stoker.cli.output import json_option, print_json
 from stoker.cli.target import open_app, store_options
 from stoker.summaries import counts_by, no_counts, summaries
+lazy from stoker.cli.tables import cell, counts_table, new_console, print_fields, queue_cell
 
 
 @click.command("stats")
@@ -34,8 +33,6 @@ def command(address: str | None, url: str | None, namespace: str | None, as_json
 
 
 def _print_tables(stats: dict[str, Any]) -> None:
-    from stoker.cli.tables import cell, counts_table, new_console, print_fields, queue_cell
-
     console = new_console()
     print_fields(console, [(field.title(), stats[field]) for field in ("store", "namespace", "workers")])
     queues = [(queue_cell(queue["name"], queue["paused"]), queue["counts"]) for queue in stats["queues"]]

@@ -1,7 +1,5 @@
 """Tables for people. Every cell is a `Text`, so rich finds no markup in it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -43,7 +41,7 @@ def local_time(moment: datetime | None) -> str:
         return ""
     try:
         return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
-    except (OverflowError, ValueError, OSError):  # too far off for the system's time zones
+    except OverflowError, ValueError, OSError:  # too far off for the system's time zones
         return moment.isoformat()
 
 

@@ -1,12 +1,10 @@
 """Which app and store a command means."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -15,12 +13,10 @@ from stoker.app import App
 from stoker.errors import Unsupported
 from stoker.loading import load_app
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _ADDRESS = re.compile(r".+\.py(:\w+)?|[\w.]+:[^\W\d]\w*|[\w+]+://.*")
 
 
-def store_options(command: F) -> F:
+def store_options[F: Callable[..., Any]](command: F) -> F:
     url = click.option("--url", metavar="URL", help="The store. Default: the app's, $STOKER_URL, or ./stoker.db.")
     namespace = click.option("--namespace", metavar="NAME", help="The namespace. Default: the app's, or stoker.")
     return url(namespace(command))

@@ -1,7 +1,5 @@
 """A worker that another command starts, and that cannot outlive it."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess
@@ -10,6 +8,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
+
+lazy import psutil
 
 from stoker.threads import start_thread
 
@@ -55,8 +55,6 @@ def follow_owner() -> bool:
 
 
 def _stop_after(pid: int) -> None:
-    import psutil
-
     with suppress(psutil.NoSuchProcess):
         owner = psutil.Process(pid)
         while owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:

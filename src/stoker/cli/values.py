@@ -1,7 +1,5 @@
 """Times, sizes, lists and name=value pairs, as people type them. Click reports a ValueError as a usage error."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta

@@ -1,7 +1,5 @@
 """`stoker worker`."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
@@ -22,6 +20,7 @@ from stoker.logs import FORMATS, log_to_stderr
 from stoker.observe.listener import Listener, default_host
 from stoker.worker.config import WorkerConfig
 from stoker.worker.standalone import run_worker
+lazy from stoker.cli.reload import Reloader
 
 
 @click.command("worker", context_settings={"show_default": True})
@@ -59,8 +58,6 @@ def command(
     if host is not None and (port is None or not host.strip()):
         raise click.UsageError("--host takes an address, such as 0.0.0.0, and needs --port.")
     if not follow_owner() and reload:
-        from stoker.cli.reload import Reloader
-
         sys.exit(Reloader(sys.argv[1:]).run())
     try:
         with reported():

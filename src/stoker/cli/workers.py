@@ -1,12 +1,11 @@
 """`stoker workers`."""
 
-from __future__ import annotations
-
 import click
 
 from stoker import WorkerInfo
 from stoker.cli.output import json_option, print_json, say
 from stoker.cli.target import described, open_app, store_options
+lazy from stoker.cli.tables import cell, local_time, new_console, new_table
 
 
 @click.command("workers")
@@ -26,8 +25,6 @@ def command(address: str | None, url: str | None, namespace: str | None, as_json
 
 
 def _print_tables(workers: list[WorkerInfo]) -> None:
-    from stoker.cli.tables import cell, local_time, new_console, new_table
-
     alive = new_table("Worker", "Queues", "Running", "Started", "State", numbers=["Running"], whole=["Started"])
     running = new_table("Job", "Task", "Queue", "Worker", "Started", whole=["Job"])
     for worker in workers:

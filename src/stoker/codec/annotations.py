@@ -1,7 +1,5 @@
 """Which annotations can be carried, and the types that msgspec needs our help with."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

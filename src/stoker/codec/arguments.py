@@ -1,7 +1,5 @@
 """A task's arguments, as one JSON object keyed by parameter name. Only those that were given are stored."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import typing

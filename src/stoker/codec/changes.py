@@ -1,7 +1,5 @@
 """Finding the part of a value that would not arrive as it was sent."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import marshal

@@ -1,7 +1,5 @@
 """Pydantic models. Pydantic is never imported here: an app that has models has imported it."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

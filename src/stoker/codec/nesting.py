@@ -1,7 +1,5 @@
 """How deeply JSON text is nested, without decoding it."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 
 MAX_DEPTH = 100

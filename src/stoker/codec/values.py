@@ -1,7 +1,5 @@
 """One value under one annotation."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

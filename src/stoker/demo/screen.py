@@ -1,7 +1,5 @@
 """What the demo shows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

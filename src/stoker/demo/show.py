@@ -1,7 +1,5 @@
 """Runs the shop under a real worker, and watches it through the store as any other process could."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

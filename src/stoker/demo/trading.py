@@ -1,7 +1,5 @@
 """`stoker demo --serve`: the shop stays open, with the dashboard in front of it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random

@@ -4,8 +4,6 @@ Only a worker gives out numbers in a line. It reads them from the intake lane, w
 the jobs in the order in which they were enqueued, whoever sent them and through whichever connection.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from stoker.engine import flows, lines, moves, uniques

@@ -5,8 +5,6 @@ on from there, as far as the step's allowance reaches. Each of the rest gets a r
 on from that. Meanwhile such a job cannot run: it is still parked, or still failed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """What workers publish about their tasks, so that a job sent by name from elsewhere obeys the declaration."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Mapping
 from typing import Any

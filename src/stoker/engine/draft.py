@@ -1,12 +1,10 @@
 """Changes to rows and records that are decided together, and stored only if all that was read still holds."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -16,9 +14,6 @@ from stoker.engine.moves import fresh_token
 from stoker.errors import StoreUnavailable
 from stoker.stores.contract import Store
 from stoker.stores.rows import Move, Release, Row, Step, Write
-
-T = TypeVar("T")
-R = TypeVar("R", bound="Record")
 
 _encode = msgspec.json.Encoder().encode
 _LONGEST_PAUSE = 0.05
@@ -33,14 +28,14 @@ class Record(Struct, omit_defaults=True, gc=False):
 
 
 @cache
-def _decoder(kind: type[R]) -> Callable[[bytes], R]:
+def _decoder[R: "Record"](kind: type[R]) -> Callable[[bytes], R]:
     return msgspec.json.Decoder(kind).decode
 
 
-def decode_record(kind: type[R], raw: bytes | None) -> R:
+def decode_record[R: "Record"](kind: type[R], raw: bytes | None) -> R:
     try:
         return _decoder(kind)(raw) if raw else kind()
-    except (ValueError, msgspec.MsgspecError):  # one that was damaged by hand must not stop every worker
+    except ValueError, msgspec.MsgspecError:  # one that was damaged by hand must not stop every worker
         return kind()
 
 
@@ -78,7 +73,7 @@ class Draft:
     def write(self, key: str, value: bytes | None, expires_at: int = 0) -> None:
         self._writes[key] = Write(key, value, expires_at)
 
-    def record(self, key: str, kind: type[R]) -> R:
+    def record[R: "Record"](self, key: str, kind: type[R]) -> R:
         record: R | None = self._records.get(key)
         if record is None:
             record = self._records[key] = decode_record(kind, self.read(key))
@@ -146,7 +141,7 @@ class Contention:
         self.conflicts += 1
 
 
-def transact(store: Store, decide: Callable[[Draft], T]) -> T:
+def transact[T](store: Store, decide: Callable[[Draft], T]) -> T:
     """Have `decide` fill a draft, afresh each time, until one is stored. It may raise to store nothing."""
     contention = Contention(store)
     while True:

@@ -1,7 +1,5 @@
 """All that must change along with some moves, decided in one draft."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from stoker.engine import admission, flows, gates, lines, moves, ticks, uniques, unlinking

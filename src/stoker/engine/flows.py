@@ -9,8 +9,6 @@
 Here they are linked. `cascades` and `unlinking` have what follows from their endings.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """What the engine keeps in a row's opaque fields. All of it is JSON, and part of the stored format."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -112,7 +110,7 @@ _decode_options = msgspec.json.Decoder(GivenOptions).decode
 def read_notes(raw: bytes) -> Notes:
     try:
         return _decode_notes(raw) if raw else Notes()
-    except (ValueError, msgspec.MsgspecError):
+    except ValueError, msgspec.MsgspecError:
         return Notes()
 
 

@@ -8,8 +8,6 @@ A rate is a gate whose permit stays taken for a period after the start. No worke
 one of the parked jobs, the pilot, is delayed until there is room, and its return calls the others.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

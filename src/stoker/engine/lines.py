@@ -7,8 +7,6 @@ A gap always follows an unfinished job, and goes when that job ends. So a line h
 touches only the two beside it. A waiting job is parked on line:KEY:N too, with its own number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from stoker.engine.draft import Draft, Record

@@ -1,7 +1,5 @@
 """Every way that a job's row can change. These only decide; `settle` and `exchange` store."""
 
-from __future__ import annotations
-
 import os
 import random
 from typing import Any

@@ -1,7 +1,5 @@
 """The keyed records that steer workers: pauses, jobs set aside, and heartbeats."""
 
-from __future__ import annotations
-
 from datetime import datetime
 
 import msgspec

@@ -1,7 +1,5 @@
 """Removing finished jobs as each queue's Keep says."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from stoker.options import Keep, Policy

@@ -1,7 +1,5 @@
 """The one routine through which moves are stored together with all that must change beside them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 

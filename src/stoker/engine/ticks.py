@@ -4,8 +4,6 @@ A tick that must wait for the job before it is owed. Whoever stores that job's e
 same step, from a mould that a worker left in the record, so nobody has to watch for the ending.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -97,7 +95,7 @@ def read_state(raw: bytes | None) -> State | None:
     """None also for a damaged record, which must harm neither its jobs nor other schedules."""
     try:
         return _decode_state(raw) if raw else None
-    except (ValueError, RecursionError, msgspec.MsgspecError):
+    except ValueError, RecursionError, msgspec.MsgspecError:
         return None
 
 

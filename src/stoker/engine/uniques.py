@@ -1,7 +1,5 @@
 """Unique jobs. A key's record holds the id of its job, from the insert to the ending."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from stoker.engine.draft import Draft

@@ -5,8 +5,6 @@ say which rows it removes. So one that ended without success leaves its parents'
 is looked for at that time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from stoker.engine.draft import Draft, transact

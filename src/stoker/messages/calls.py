@@ -1,12 +1,10 @@
 """What a queue offers for messages. None of it touches a task's jobs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from stoker import checks
 from stoker.bridge import Bridges
@@ -26,11 +24,7 @@ from stoker.options import JobOptions, checked, supported
 from stoker.prepared import Envelope, Prepared
 from stoker.stores.rows import MESSAGE_LANE
 from stoker.twins import in_thread, twin
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-Handler = TypeVar("Handler")
+lazy from stoker.app import App
 
 _DATA = ValueCodec("A message's data", Any)
 _ADVICE_FOR_TASKS = " Annotate its type to send more than plain JSON."
@@ -231,7 +225,7 @@ class MessageCalls:
     aclear = twin(clear)
 
     @overload
-    def subscribe(self, handler: Handler, /, **options: Unpack[SubscriberOptions]) -> Handler: ...
+    def subscribe[Handler](self, handler: Handler, /, **options: Unpack[SubscriberOptions]) -> Handler: ...
     @overload
     def subscribe(self, /, **options: Unpack[SubscriberOptions]) -> SubscriberDecorator: ...
     def subscribe(self, handler: Any = None, /, **options: Any) -> Any:

@@ -1,7 +1,5 @@
 """Handing waiting messages to clients. Those that ask together share one claim and one commit."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import threading
@@ -9,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+lazy import asyncio
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
@@ -16,7 +15,6 @@ from msgspec.structs import replace
 
 from stoker.bridge import Bridges
 from stoker.codec import UNREADABLE
-from stoker.deferred import asyncio
 from stoker.engine import moves
 from stoker.engine.formats import LEASE_HOLDER, message_name, read_notes
 from stoker.engine.records import pause_record

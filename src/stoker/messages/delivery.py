@@ -1,11 +1,9 @@
 """A message that a client holds."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
@@ -14,9 +12,7 @@ from stoker.errors import LeaseLost
 from stoker.job import Job
 from stoker.messages.leases import NEVER, Lease
 from stoker.stores.rows import ACTIVE, Row
-
-if TYPE_CHECKING:
-    from stoker.messages.calls import MessageCalls
+lazy from stoker.messages.calls import MessageCalls
 
 DEFAULT_LEASE = 300.0
 

@@ -1,7 +1,5 @@
 """Ending or extending what clients hold, by key or all at once."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -17,6 +15,7 @@ from stoker.messages.leases import Lease, Leases, ending, id_in, is_with_client
 from stoker.prepared import MAX_BYTES, MAX_JOBS
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, LIVE, MESSAGE_LANE, WAITING, Filter, Move, Order, Row
+lazy from stoker.worker.execution import judge
 
 
 class DeliveryFailed(Exception):
@@ -52,8 +51,6 @@ class Holds:
         return self._app.retaining(moves.handed_back(row, now))
 
     def failing(self, why: str | BaseException) -> Decide:
-        from stoker.worker.execution import judge
-
         if not isinstance(why, str | BaseException):
             raise InvalidArguments(f"fail() takes a reason or an exception, got {checks.shown(why)}.")
         app, error = self._app, DeliveryFailed(why) if isinstance(why, str) else why

@@ -1,20 +1,14 @@
 """How long a queue's messages are kept, made known to the processes that do not declare it."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from stoker.engine.draft import Record, decode_record
 from stoker.options import Keep, Policy
 from stoker.stores.rows import FINISHED, Filter, Step, Write
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-Limit = TypeVar("Limit", int, float)
+lazy from stoker.app import App
 
 _KEEPS = "keep:"
 _OPTIONS = ("keep_completed", "keep_failed")
@@ -51,5 +45,5 @@ def for_worker(app: App, queue: str) -> Policy:
     return policy if policy == own or app.store.tally(Filter([queue], FINISHED, messages=True), []) else own
 
 
-def _wider(one: Limit | None, other: Limit | None) -> Limit | None:
+def _wider[Limit: (int, float)](one: Limit | None, other: Limit | None) -> Limit | None:
     return None if one is None or other is None else max(one, other)

@@ -6,11 +6,9 @@ One names a message whose lease ends then, or a claimant that may have died befo
 only a reason to look at the rows, so one too many does no harm.
 """
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from stoker.engine import moves
 from stoker.engine.formats import LEASE_HOLDER, hashed, is_id, read_notes
@@ -19,9 +17,7 @@ from stoker.events import event_of
 from stoker.loops import run_to_end
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, Move, Row, Step, Write
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 NEVER = 2**63 - 1
 _SECRET_BITS = 128

@@ -1,8 +1,6 @@
 """One message per tick. A record holds the next tick, and the worker that moves it on has won the one before."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from stoker import checks
 from stoker.checks import Duration
@@ -11,10 +9,8 @@ from stoker.engine.formats import hashed
 from stoker.errors import ConfigError
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.schedules.cron import Cron
+lazy from stoker.app import App
+lazy from stoker.schedules.cron import Cron
 
 _FORGOTTEN_AFTER = 7 * 86_400 * SECOND
 _SHORTEST = 0.001
@@ -30,8 +26,6 @@ class Pace(NamedTuple):
         if cron is not None and every is not None:
             raise ConfigError(f"{owner}: give cron or every, not both.")
         if cron is not None:
-            from stoker.schedules.cron import Cron
-
             timezone = app.timezone if timezone is None else timezone
             return cls(f"{cron} {timezone}", Cron(cron, timezone))
         if timezone is not None:

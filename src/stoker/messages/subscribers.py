@@ -1,12 +1,10 @@
 """A subscriber is the task that its queue's messages name, so a worker runs it as it does any other."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from stoker import checks
 from stoker.checks import Duration
@@ -15,11 +13,8 @@ from stoker.errors import ConfigError, Fatal, Unsupported
 from stoker.messages.pace import Pace
 from stoker.options import QueueOptions, cascade, checked
 from stoker.running import current_run
+lazy from stoker.app import App
 
-if TYPE_CHECKING:
-    from stoker.app import App
-
-Handler = TypeVar("Handler")
 Parser = Callable[[Any, Any], Any]
 
 _OWN_OPTIONS = ("parser", "cron", "every", "timezone")
@@ -33,7 +28,7 @@ class SubscriberOptions(QueueOptions, total=False):
 
 
 class SubscriberDecorator(Protocol):
-    def __call__(self, handler: Handler, /) -> Handler: ...
+    def __call__[Handler](self, handler: Handler, /) -> Handler: ...
 
 
 def subscribe(app: App, queue: str, handler: object, options: dict[str, Any]) -> Pace | None:

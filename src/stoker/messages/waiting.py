@@ -4,16 +4,14 @@ One thread per store and process listens for hints. Waiters stand in lines, and 
 hint, or polls. One that gets a message wakes two more, so a burst reaches everyone in a few rounds.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from abc import ABC, abstractmethod
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Self
+lazy import asyncio
 
-from stoker.deferred import asyncio
 from stoker.forks import start_in_each_process
 from stoker.stores.contract import Store
 from stoker.threads import start_thread

@@ -1,19 +1,14 @@
 """Health and metrics for any ASGI server. It imports no framework."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Mapping
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from stoker import checks
 from stoker.asgi import AsgiApp, Message, Receive, Send, below_root
 from stoker.errors import ConfigError
 from stoker.observe.endpoints import PATHS, Endpoints, refusal
 from stoker.observe.metrics import Metrics
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 ROUTE = "stoker.route"  # in a scope: the template of its route
 TIMED = "stoker.timed"  # in a scope that the middleware times already

@@ -1,11 +1,8 @@
 """The depth and age of the queues. However often it is asked, it takes a fixed share of the store's time."""
 
-from __future__ import annotations
-
 import threading
 import time
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -16,10 +13,8 @@ from stoker.observe.catalogue import OTHER
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, FAILED, MESSAGE_LANE, WAITING, Filter, Order, Row
 from stoker.threads import on_thread
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.stores.contract import Store
+lazy from stoker.app import App
+lazy from stoker.stores.contract import Store
 
 _STATUSES = {WAITING: "waiting", DELAYED: "delayed", BLOCKED: "blocked", ACTIVE: "active", FAILED: "failed"}
 _MOST_UNDECLARED = 100

@@ -1,7 +1,5 @@
 """The metrics that Stoker itself keeps."""
 
-from __future__ import annotations
-
 from stoker.observe.registry import Kind, Metric
 
 OTHER = "(other)"  # in a label, for the names that would have no bound

@@ -1,7 +1,5 @@
 """Running one health check under its timeout."""
 
-from __future__ import annotations
-
 import inspect
 import threading
 import time
@@ -9,11 +7,11 @@ import traceback
 import weakref
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+lazy import asyncio
 
 import msgspec
 
-from stoker.deferred import asyncio
 from stoker.errors import Unsupported
 from stoker.forks import start_in_each_process
 from stoker.loops import new_loop
@@ -21,7 +19,7 @@ from stoker.masking import masked, scrubbed
 from stoker.threads import on_thread
 
 Result = dict[str, Any]
-Loop: TypeAlias = "asyncio.AbstractEventLoop"
+type Loop = asyncio.AbstractEventLoop
 
 _MOST_STUCK = 3
 _LONGEST_ERROR = 500

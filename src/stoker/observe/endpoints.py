@@ -1,19 +1,14 @@
 """The four paths that a worker and a web server both answer."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+lazy from concurrent.futures import Future
 
 import msgspec
 
 from stoker.threads import on_thread
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-    from stoker.app import App
-    from stoker.observe.health import Probe
+lazy from stoker.app import App
+lazy from stoker.observe.health import Probe
 
 _PROBES: dict[str, Probe | None] = {"/health": None, "/health/live": "live", "/health/ready": "ready"}
 PATHS = frozenset([*_PROBES, "/metrics"])

@@ -1,24 +1,19 @@
 """`app.health`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
+from typing import Any, Literal, TypedDict, overload
+lazy import asyncio
 
 from stoker import checks
 from stoker.checks import Duration
-from stoker.deferred import asyncio
 from stoker.errors import ConfigError
 from stoker.forks import start_in_each_process
 from stoker.loading import origin_of
 from stoker.observe.checking import Attempt, Check, Loop, Result, unhealthy
+lazy from stoker.app import App
+lazy from stoker.observe.vitals import Vitals
 
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.observe.vitals import Vitals
-
-Function = TypeVar("Function", bound=Callable[[], object])
 Probe = Literal["live", "ready"]
 
 _BUILT_IN = ("store", "cache", "queues", "worker", "loop")
@@ -61,9 +56,9 @@ class Health:
                 check.timeout = checks.seconds("health: timeout", timeout, allow_zero=False)
 
     @overload
-    def check(self, name: Function, /) -> Function: ...
+    def check[Function: Callable[[], object]](self, name: Function, /) -> Function: ...
     @overload
-    def check(
+    def check[Function: Callable[[], object]](
         self, name: str | None = None, *, timeout: Duration = 5, ready: bool = True, live: bool = False
     ) -> Callable[[Function], Function]: ...
     def check(self, name: Any = None, *, timeout: Duration = 5, ready: bool = True, live: bool = False) -> Any:
@@ -77,7 +72,7 @@ class Health:
         seconds = checks.seconds("A check's timeout", timeout, allow_zero=False)
         probes = [probe for probe, wanted in (("ready", ready), ("live", live)) if checks.flag(probe, wanted)]
 
-        def declare(function: Function) -> Function:
+        def declare[Function: Callable[[], object]](function: Function) -> Function:
             checks.takes("A check", function)
             title = name or checks.name("A check's name", getattr(function, "__name__", None))
             # Running a definition again, as a notebook does, replaces the check.

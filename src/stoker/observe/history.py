@@ -5,8 +5,6 @@
 Whoever stores an outcome counts it in memory, and adds its counts to these records every couple of seconds.
 """
 
-from __future__ import annotations
-
 import atexit
 import threading
 import time
@@ -14,7 +12,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakSet
 
 from msgspec import field
@@ -27,10 +25,8 @@ from stoker.observe.catalogue import OTHER
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import COMPLETED, Move
 from stoker.threads import on_thread, start_thread
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.stores.contract import Store
+lazy from stoker.app import App
+lazy from stoker.stores.contract import Store
 
 HISTORY = "history:"
 OUTCOMES = ("completed", "retrying", "failed")

@@ -4,8 +4,6 @@ It has a thread and a loop of its own, so it can report a supervisor that is stu
 bounded share of the worker's time, memory and file descriptors, and those that say nothing cannot keep a probe out.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import re
@@ -13,15 +11,12 @@ import socket
 import time
 from contextlib import suppress
 from http import HTTPStatus
-from typing import TYPE_CHECKING
 
 from stoker.errors import ConfigError
 from stoker.logs import log_error
 from stoker.observe.endpoints import Answer, Endpoints, refusal
 from stoker.threads import start_thread
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _MOST_CLIENTS = 64
 _LONGEST_HEAD = 16 << 10

@@ -1,7 +1,5 @@
 """`app.metrics`."""
 
-from __future__ import annotations
-
 import atexit
 import functools
 import threading
@@ -9,7 +7,10 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from prometheus_client import generate_latest
+lazy from prometheus_client.metrics_core import Metric as Family
 
 from stoker.errors import ConfigError, InvalidArguments, StokerError, Unsupported
 from stoker.forks import start_in_each_process
@@ -17,13 +18,10 @@ from stoker.observe import catalogue, naming
 from stoker.observe.backlog import Backlog
 from stoker.observe.registry import MOST_NAMES, Change, Kind, Labels, Metric, Registry, Series
 from stoker.twins import twin
-
-if TYPE_CHECKING:
-    from prometheus_client.metrics_core import Metric as Family
-
-    from stoker.app import App
-    from stoker.observe.statsd import Sender
-    from stoker.stores.contract import Store
+lazy from stoker.app import App
+lazy from stoker.observe.prometheus import families
+lazy from stoker.observe.statsd import Sender, parse_address
+lazy from stoker.stores.contract import Store
 
 GivenLabels = Mapping[str, object] | None
 
@@ -43,8 +41,6 @@ class Metrics:
         self._sender: Sender | None = None
         start_in_each_process(self)
         if statsd is not None:
-            from stoker.observe.statsd import Sender, parse_address
-
             self._sender = Sender(parse_address(statsd), self.take_changes, self._warn)
             self.registry.keeps_changes = self.registry.keeps_samples = True
             self.registry.on_change = self._sender.start
@@ -165,7 +161,7 @@ class Metrics:
             queues = self.backlog.read(_WAIT_FOR_QUEUES)
         except Unsupported:
             pass
-        except (StokerError, TimeoutError):
+        except StokerError, TimeoutError:
             found.append((catalogue.STORE_UP, (), 0))
         else:
             found.append((catalogue.STORE_UP, (), 1))
@@ -182,8 +178,6 @@ class Metrics:
 
     def collect(self) -> list[Family]:
         """This makes it a collector, which a registry of prometheus-client can `register`."""
-        from stoker.observe.prometheus import families
-
         gauges = self._gauges()
         self._count_cache()
         self.registry.declare(catalogue.CACHE_HITS)
@@ -196,8 +190,6 @@ class Metrics:
 
     def render(self) -> str:
         """What /metrics answers, in Prometheus's text format."""
-        from prometheus_client import generate_latest
-
         return generate_latest(self).decode()
 
     arender = twin(render)

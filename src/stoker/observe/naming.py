@@ -1,7 +1,5 @@
 """Users' metrics: checking their names, labels and values, and putting them in forms that every server takes."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re
@@ -37,7 +35,7 @@ def number(name: object, value: object) -> float:
     try:
         if (type(value) in (int, float) or isinstance(value, Real | Decimal)) and math.isfinite(value):  # type: ignore[arg-type]
             return float(value)  # type: ignore[arg-type]
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         pass
     raise InvalidArguments(f"The metric {name!r} takes finite numbers, got {checks.shown(value)}.")
 

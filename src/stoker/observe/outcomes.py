@@ -1,11 +1,8 @@
 """Job metrics. The supervisor counts them a batch at a time, so they outlive the processes that ran the jobs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from stoker.engine.formats import read_notes, read_options
 from stoker.errors import InvalidArguments
@@ -14,9 +11,7 @@ from stoker.observe.catalogue import DEATHS, JOBS, OTHER, RUN_TIME, SCHEDULE_LAG
 from stoker.observe.registry import Labels
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, COMPLETED, Move, Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _OUTCOMES = ("completed", "retrying", "failed", "cancelled")
 

@@ -1,7 +1,5 @@
 """Our series in the forms of prometheus-client. Only a scrape imports this."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import accumulate
 

@@ -1,7 +1,5 @@
 """The series of one process. Their number is capped, whatever labels they are given."""
 
-from __future__ import annotations
-
 import random
 import threading
 from bisect import bisect_left, bisect_right
@@ -52,7 +50,7 @@ def _empty(metric: Metric) -> Series:
 def _add(metric: Metric, series: Series, more: Series) -> None:
     series.value = more.value if metric.kind == "gauge" else series.value + more.value
     if more.counts:
-        series.counts = list(map(add, series.counts, more.counts))
+        series.counts = list(map(add, series.counts, more.counts, strict=True))
 
 
 def _mix_samples(series: Series, more: Series) -> None:

@@ -1,7 +1,5 @@
 """Sending to StatsD over UDP, once a second from a thread. No caller ever waits for the network."""
 
-from __future__ import annotations
-
 import re
 import socket
 import threading

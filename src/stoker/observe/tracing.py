@@ -1,7 +1,5 @@
 """OpenTelemetry, as a plugin."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -11,11 +9,10 @@ from stoker.engine.formats import describe_error
 from stoker.errors import ConfigError, Retry
 from stoker.masking import scrubbed
 from stoker.plugins import Outgoing, Plugin
+lazy from stoker.running import RunningJob
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # not lazy: the package may be missing, and tools such as help() resolve every lazy name
     from opentelemetry.trace import Span, TracerProvider
-
-    from stoker.running import RunningJob
 
 
 class OpenTelemetry(Plugin):

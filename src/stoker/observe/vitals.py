@@ -1,7 +1,5 @@
 """Whether a worker is really consuming. Its supervisor writes the signs, and any thread may read them."""
 
-from __future__ import annotations
-
 from time import monotonic
 
 _LEAST_PATIENCE = 2.0

@@ -1,10 +1,8 @@
 """What users change about schedules. Each change is one compare-and-set, and tells the workers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -17,11 +15,7 @@ from stoker.schedules import declared, notices
 from stoker.schedules.moulds import around_enqueue, mould_for
 from stoker.schedules.specs import AnyTask, new_state, revise, with_job, with_ticks
 from stoker.stores.rows import Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-T = TypeVar("T")
+lazy from stoker.app import App
 
 
 def state_of(app: App, name: str, raw: bytes | None, now: int) -> State | None:
@@ -61,7 +55,7 @@ def create(app: App, name: str, spec: Spec, *, may_replace: bool) -> tuple[State
     return transact(app.store, decide)
 
 
-def change(app: App, name: str, edit: Callable[[Draft, State], T]) -> tuple[T, State, Pause] | None:
+def change[T](app: App, name: str, edit: Callable[[Draft, State], T]) -> tuple[T, State, Pause] | None:
     """Store what `edit` makes of a schedule's state. None if there is no such schedule."""
 
     def decide(draft: Draft) -> tuple[T, State, Pause] | None:

@@ -1,20 +1,19 @@
 """Cron expressions. cronsim matches the time on the wall, and we turn that into real time."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING
+lazy import difflib
+lazy import zoneinfo
+lazy from zoneinfo import ZoneInfo
+
+lazy from cronsim import CronSim, CronSimError
 
 from stoker import checks
 from stoker.errors import ConfigError
 from stoker.stores.clock import SECOND
-
-if TYPE_CHECKING:
-    from cronsim import CronSim
 
 _SHORTHANDS = {
     "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
@@ -44,11 +43,8 @@ def zone_name(what: str, value: object) -> str:
         if name != "localtime":  # it differs from one host to the next
             _zone(name)
             return name
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         pass
-    import difflib
-    import zoneinfo
-
     known = {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}
     nearest = difflib.get_close_matches(name[:100].lower(), known, n=1)
     advice = f"Did you mean {known[nearest[0]]!r}?" if nearest else "Use a name such as 'Europe/Paris'."
@@ -59,22 +55,16 @@ def zone_name(what: str, value: object) -> str:
 def _zone(name: str) -> tzinfo:
     if name == "UTC":
         return UTC
-    from zoneinfo import ZoneInfo
-
     return ZoneInfo(name)
 
 
 def _matches(fields: str, wall: int = 0, *, reverse: bool = False) -> CronSim:
-    from cronsim import CronSim
-
     return CronSim(fields, _EPOCH + timedelta(seconds=wall), reverse)
 
 
 @lru_cache(maxsize=20_000)
 def _parse(expression: str) -> tuple[str, bool]:
     """The fields as cronsim takes them, and whether they name fixed times of day."""
-    from cronsim import CronSimError
-
     if expression.lower() == "@reboot":
         raise ConfigError("The cron expression '@reboot' names no time. Use run_on_start=True.")
     if expression.startswith("@"):
@@ -190,7 +180,7 @@ class Cron:
     def tick_after(self, moment: int) -> int:
         try:
             return _tick_after(self._fields, self._is_fixed, self._zone, moment // SECOND) * SECOND
-        except (OverflowError, ValueError, StopIteration):
+        except OverflowError, ValueError, StopIteration:
             raise ConfigError(f"{self!r} has no tick after {checks.as_datetime(moment)}.") from None
 
     def before_last(self, count: int, moment: int) -> int:

@@ -4,12 +4,10 @@ It is the one that appeared last, among those that a live worker declares. So an
 undo a deploy, and a rollback takes hold once the last new worker has gone.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -19,9 +17,7 @@ from stoker.schedules import notices
 from stoker.schedules.specs import AnyTask, new_state, revise, with_job
 from stoker.stores.contract import Store
 from stoker.stores.rows import WORKER_RECORDS
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _MOST_VERSIONS = 10
 

@@ -1,11 +1,8 @@
 """A worker's part: it knows when each schedule is next due, and reads nothing but the notices until then."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -20,9 +17,7 @@ from stoker.schedules.notices import NOTICES, Notices
 from stoker.schedules.timing import MAX_CATCH_UP, ticks_to_run, timing_of
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import Row, Step, Write
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 NEVER = 2**62
 _BATCH = 500
@@ -254,7 +249,7 @@ class Firing:
         try:
             with around_enqueue(self._app, outgoing):
                 applied = self._store.change([each.step() for each in batch]) if batch else []
-        except (StoreUnavailable, ConfigError):
+        except StoreUnavailable, ConfigError:
             raise
         except Exception as error:
             if applied:

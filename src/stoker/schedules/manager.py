@@ -1,11 +1,9 @@
 """`app.schedules`: declaring, creating, finding and pausing schedules."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, Literal, Protocol, Unpack, overload
 
 from stoker import checks
 from stoker.engine.ticks import PAUSE, SCHEDULES, Spec, read_pause
@@ -22,14 +20,8 @@ from stoker.schedules.specs import AnyTask, ScheduleOptions, TickOptions, with_j
 from stoker.stores.rows import WORKER_RECORDS
 from stoker.task import Task
 from stoker.twins import in_thread, twin
+lazy from stoker.app import App
 
-if TYPE_CHECKING:
-    from stoker.app import App
-
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
-Listener = TypeVar("Listener", bound=Callable[[Schedule, Any], object])
 ScheduleEvent = Literal["success", "error", "stats"]
 
 _RIDES_ON: dict[str, tuple[Event, ...]] = {
@@ -41,11 +33,13 @@ _RIDES_ON: dict[str, tuple[Event, ...]] = {
 
 class CronDecorator(Protocol):
     @overload
-    def __call__(self, function: Task[P, R, T], /) -> Task[P, R, T]: ...  # type: ignore[overload-overlap]
+    def __call__[**P, R, T](self, function: Task[P, R, T], /) -> Task[P, R, T]: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Task[P, Coroutine[Any, Any, T], T]: ...
+    def __call__[**P, T](
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Task[P, Coroutine[Any, Any, T], T]: ...
     @overload
-    def __call__(self, function: Callable[P, T], /) -> Task[P, T, T]: ...
+    def __call__[**P, T](self, function: Callable[P, T], /) -> Task[P, T, T]: ...
 
 
 class Schedules:
@@ -162,7 +156,7 @@ class Schedules:
 
     ais_paused = twin(is_paused)
 
-    def on(self, event: ScheduleEvent) -> Callable[[Listener], Listener]:
+    def on[Listener: Callable[[Schedule, Any], object]](self, event: ScheduleEvent) -> Callable[[Listener], Listener]:
         """Listen for the end of any schedule's job: success and error (schedule, job), or stats (schedule, stats)."""
         checks.one_of("an event of schedules", event, _RIDES_ON)
 

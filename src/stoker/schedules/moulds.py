@@ -1,10 +1,7 @@
 """What a schedule's jobs look like. A worker's supervisor makes them, so no task's code runs here."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,9 +10,7 @@ from stoker.engine.formats import Notes, read_notes
 from stoker.engine.ticks import Spec
 from stoker.prepared import Envelope, Prepared
 from stoker.stores.rows import INTAKE_LANE, Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 
 def mould_for(app: App, name: str, spec: Spec, now: int) -> Row:

@@ -3,8 +3,6 @@
 Only a change that may bring a tick nearer needs a notice. Others are found when the tick is about to be fired.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from stoker.engine.draft import Draft, Record

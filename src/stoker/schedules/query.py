@@ -1,7 +1,5 @@
 """Filtering, sorting and paging schedules."""
 
-from __future__ import annotations
-
 import base64
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,21 +1,19 @@
 """A schedule, as users see it."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, Unpack
+lazy import asyncio
 
 import msgspec
 
 from stoker import checks
 from stoker.checks import Duration, as_datetime
 from stoker.codec import plain_json_values
-from stoker.deferred import asyncio
 from stoker.engine.draft import Draft
 from stoker.engine.formats import RunError
 from stoker.engine.ticks import RUN_PAGES, RUNS_PER_PAGE, Pause, State, page_record
@@ -26,11 +24,8 @@ from stoker.schedules.specs import AnyTask, ScheduleOptions, revise
 from stoker.schedules.timing import timing_of
 from stoker.stores.clock import SECOND
 from stoker.twins import in_thread, twin
+lazy from stoker.app import App
 
-if TYPE_CHECKING:
-    from stoker.app import App
-
-T = TypeVar("T")
 ScheduleStatus = Literal["active", "disabled", "paused", "finished", "undeclared", "broken"]
 
 _FIELDS = (
@@ -279,7 +274,7 @@ class Schedule:
 
     # Changing it.
 
-    def _change(self, decide: Callable[[Draft, State], T]) -> T:
+    def _change[T](self, decide: Callable[[Draft, State], T]) -> T:
         if (changed := changes.change(self._app, self.name, decide)) is None:
             raise no_such_schedule(self.name)
         answer, self._state, self._pause = changed

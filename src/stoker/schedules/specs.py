@@ -1,10 +1,8 @@
 """Checking what users ask of a schedule, and putting it into force."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from msgspec.structs import replace
 
@@ -18,9 +16,7 @@ from stoker.schedules.cron import Cron, zone_name
 from stoker.schedules.timing import timing_of
 from stoker.stores.clock import SECOND
 from stoker.task import Task
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 AnyTask = Task[Any, Any, Any]
 

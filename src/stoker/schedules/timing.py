@@ -1,7 +1,5 @@
 """Intervals, and which of the ticks that have come get a job."""
 
-from __future__ import annotations
-
 from collections import deque
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Stores keep jobs. `contract` says what each must do, and `store_for` picks one by its URL."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import re

@@ -1,7 +1,5 @@
 """The store's time, read locally, so that machines whose clocks differ still agree."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -7,8 +7,6 @@ blocks, is safe from any thread and after a fork, and is atomic unless it says o
 Pub/Sub only carries jobs. `Settings.keeps_jobs` is False there, and its store says what it does of all this.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any

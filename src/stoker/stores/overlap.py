@@ -1,7 +1,5 @@
 """A large exchange as two halves at once, for servers that give a connection one core and need more."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,7 +1,5 @@
 """Connections to a store: a bounded pool that survives forks, and calls that ride out short outages."""
 
-from __future__ import annotations
-
 import queue
 import secrets
 import threading
@@ -9,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from stoker.errors import StoreUnavailable
 from stoker.forks import start_in_each_process
@@ -21,10 +19,6 @@ class Closable(Protocol):
     def close(self) -> object: ...
 
 
-C = TypeVar("C", bound=Closable)
-T = TypeVar("T")
-
-
 class Transient(Exception):
     """A driver's error that another try may cure. `applied` is False if the call surely did nothing."""
 
@@ -33,7 +27,7 @@ class Transient(Exception):
         self.applied = applied
 
 
-class Seat(Generic[C]):
+class Seat[C: Closable]:
     """One caller's place in the pool, kept through all the tries of a call.
 
     `sender` and `number` name the call. A store that keeps the highest number it has seen from each
@@ -58,7 +52,7 @@ class Seat(Generic[C]):
                 connection.close()
 
 
-class Pool(Generic[C]):
+class Pool[C: Closable]:
     """`connect` opens a connection by the seat's deadline. `translate` turns any exception into
     Transient or a StokerError, or returns it unchanged if it is not the driver's."""
 
@@ -111,7 +105,7 @@ class Pool(Generic[C]):
                 else:
                     self._idle.append(seat)
 
-    def call(self, work: Callable[[C, Seat[C]], T], *, repeat: bool = True, timeout: float | None = None) -> T:
+    def call[T](self, work: Callable[[C, Seat[C]], T], *, repeat: bool = True, timeout: float | None = None) -> T:
         """Run `work` on a connection, trying again until the time is up.
 
         With `repeat=False` it is not tried again once it may have been applied.
@@ -128,7 +122,7 @@ class Pool(Generic[C]):
         finally:
             self.give_back([seat])
 
-    def _persist(self, work: Callable[[C, Seat[C]], T], seat: Seat[C], repeat: bool, timeout: float) -> T:
+    def _persist[T](self, work: Callable[[C, Seat[C]], T], seat: Seat[C], repeat: bool, timeout: float) -> T:
         pause, in_doubt = 0.0, False
         while True:
             try:

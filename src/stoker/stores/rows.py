@@ -4,8 +4,6 @@ Times are whole microseconds since the epoch, and 0 means "not set". Bytes are o
 Text never holds a control character, so a store may join texts with one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, Literal
 

@@ -1,7 +1,5 @@
 """Building store URLs, and showing them without their secrets."""
 
-from __future__ import annotations
-
 import os
 import re
 from urllib.parse import quote

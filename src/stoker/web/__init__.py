@@ -11,17 +11,13 @@ config     TQServer's config files
 serving    the socket and uvicorn, for `stoker serve`
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from stoker import checks
 from stoker.errors import ConfigError
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]
 Check = Callable[[Any], Any]  # of a starlette Request

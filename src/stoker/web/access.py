@@ -4,8 +4,6 @@ A request gets in by its address, by the token, or by the user's own check. Whoe
 rules for browsers, and to read-only mode.
 """
 
-from __future__ import annotations
-
 import hmac
 import inspect
 import re

@@ -1,9 +1,7 @@
 """TQServer's config files: main.json and notify.json, which may hold // comments."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import json5
 import msgspec
@@ -13,8 +11,6 @@ from stoker import checks
 from stoker.errors import ConfigError
 from stoker.logs import Logger
 from stoker.web.addresses import Network, networks
-
-File = TypeVar("File", bound=Struct)
 
 _MOST_CHARACTERS = 1 << 16
 
@@ -57,7 +53,7 @@ def read_config(folder: Path, logger: Logger) -> Config:
     )
 
 
-def _read(path: Path, kind: type[File], logger: Logger) -> File:
+def _read[File: Struct](path: Path, kind: type[File], logger: Logger) -> File:
     if not path.exists():
         return kind()
     try:

@@ -3,11 +3,8 @@
 Every push and pop passes through here, so there is no framework and no middleware on the way.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable
 from time import perf_counter
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from starlette.responses import RedirectResponse, Response
@@ -22,9 +19,7 @@ from stoker.web.dashboard.site import Dashboard
 from stoker.web.replies import NO_STORE, Refusal
 from stoker.web.rest import RestApi
 from stoker.web.tqserver import TqServer, route_for
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 

@@ -1,7 +1,5 @@
 """JSON replies, and the status of each error."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from http.client import responses
 from typing import Any

@@ -1,7 +1,5 @@
 """The socket and uvicorn, for `stoker serve`."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import logging

@@ -3,8 +3,6 @@
 They run neither in the supervisor nor beside jobs, so one that crashes or holds the GIL harms neither.
 """
 
-from __future__ import annotations
-
 import itertools
 import socket
 import subprocess
@@ -14,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -23,10 +21,8 @@ from stoker.masking import scrubbed
 from stoker.observe.checking import Check, Result, unhealthy
 from stoker.threads import start_thread
 from stoker.worker import protocol
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.worker.child import Child
+lazy from stoker.app import App
+lazy from stoker.worker.child import Child
 
 _TIME_TO_REPLY = 1.0  # beyond a check's own timeout
 _TIME_TO_START = 120.0

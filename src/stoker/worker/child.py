@@ -1,7 +1,5 @@
 """The process of a runner, or of the health checks. `launch` starts one, and `main` is what it runs."""
 
-from __future__ import annotations
-
 import gc
 import json
 import mmap
@@ -15,7 +13,7 @@ import tempfile
 import threading
 import traceback
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from stoker.errors import ConfigError
 from stoker.loading import load_app
@@ -25,10 +23,8 @@ from stoker.masking import scrubbed
 from stoker.worker.checker import serve_checks
 from stoker.worker.protocol import Board, StartFailed, framed
 from stoker.worker.runner import Runner
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.worker.config import WorkerConfig
+lazy from stoker.app import App
+lazy from stoker.worker.config import WorkerConfig
 
 # Signals sent to the whole process group are the supervisor's to act on. A handler, not SIG_IGN,
 # which the programs that a task starts would inherit. Settings come on stdin, since a URL holds a password.

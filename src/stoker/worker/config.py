@@ -1,18 +1,13 @@
 """A worker's settings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stoker import checks
 from stoker.checks import Duration
 from stoker.errors import ConfigError
 from stoker.search import several
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _SHORTEST_LEASE = 0.5
 

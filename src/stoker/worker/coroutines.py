@@ -3,8 +3,6 @@
 A task per job would cost more than all the rest of a short run.
 """
 
-from __future__ import annotations
-
 import asyncio
 import types
 from collections.abc import Callable, Coroutine, Generator

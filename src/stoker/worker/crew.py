@@ -1,13 +1,11 @@
 """A worker's processes: starting and replacing them, and dealing with their timeouts and deaths."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import socket
 import time
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stoker.checks import as_datetime
 from stoker.engine.records import RunningInfo
@@ -23,9 +21,7 @@ from stoker.worker.pace import MOST_AHEAD, Pace
 from stoker.worker.plans import Ticket
 from stoker.worker.protocol import Board
 from stoker.worker.stations import Station
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _TIME_TO_HEED_CANCEL = 0.5
 _IDLE_LIFE = 60.0

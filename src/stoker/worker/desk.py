@@ -1,13 +1,10 @@
 """A worker's store calls. They block, and only one thread at a time makes them."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -23,9 +20,7 @@ from stoker.worker.lanes import Lanes
 from stoker.worker.lobby import PATIENCE, Asking, Lobby
 from stoker.worker.plans import Plan, Plans, Ticket, published
 from stoker.worker.quota import Quota
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _LEAST_LEEWAY = 0.02
 _BY_PLACE = Order("place")

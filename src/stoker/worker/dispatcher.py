@@ -1,7 +1,5 @@
 """Which process runs which job, keeping to the worker's concurrency across all of them."""
 
-from __future__ import annotations
-
 import time
 from itertools import groupby
 

@@ -1,10 +1,7 @@
 """Running a store's jobs in the calling thread until none is left, for tests."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from stoker.engine import moves, unlinking
 from stoker.engine.formats import read_notes
@@ -21,9 +18,7 @@ from stoker.worker.inline import InlineHost
 from stoker.worker.intake import Admitted
 from stoker.worker.plans import Ticket
 from stoker.worker.upkeep import Presence
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _DRAIN_LEASE = 600.0
 

@@ -1,13 +1,11 @@
 """A worker inside the caller's process: the same supervisor on one thread, and the same runner beside it."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from stoker.errors import ConfigError
 from stoker.loading import address_of
@@ -20,9 +18,7 @@ from stoker.worker.crew import cells_for
 from stoker.worker.protocol import Board
 from stoker.worker.runner import Runner
 from stoker.worker.supervisor import Supervisor
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 
 class EmbeddedWorker:

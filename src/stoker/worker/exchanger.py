@@ -1,13 +1,11 @@
 """The loop that claims jobs and stores their outcomes."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stoker.engine.formats import read_notes
 from stoker.errors import StokerError
@@ -26,9 +24,7 @@ from stoker.worker.once import OnceStarter
 from stoker.worker.pace import Pace
 from stoker.worker.quota import Quota
 from stoker.worker.upkeep import Contact, Upkeep
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _MOST_PER_CLAIM = 1_000
 _TICK = 0.05

@@ -1,11 +1,9 @@
 """One run of a task, wherever it happens, and the verdict when it fails."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from stoker import checks
 from stoker.engine.formats import describe_error
@@ -17,12 +15,8 @@ from stoker.options import Policy
 from stoker.plugins import entered
 from stoker.running import Run, RunningJob, current_run
 from stoker.stores.rows import Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.task import Task
-
-T = TypeVar("T")
+lazy from stoker.app import App
+lazy from stoker.task import Task
 
 
 def perform(run: Run, task: Task[Any, Any, Any]) -> bytes:
@@ -68,7 +62,7 @@ def judge(app: App, row: Row, error: BaseException) -> Verdict:
     """Apply the retry policy to what a run raised."""
     job, policy, defaults = Job[Any](app, row), app.policy(row.name, row.queue), Policy()
 
-    def ask(option: str, users: Callable[[], T], ours: Callable[[], T]) -> T:
+    def ask[T](option: str, users: Callable[[], T], ours: Callable[[], T]) -> T:
         try:
             return users()
         except (Exception, SystemExit) as fault:

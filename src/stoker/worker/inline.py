@@ -1,14 +1,12 @@
 """Running jobs in the calling thread, for `task.apply` and for tests."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import inspect
 import time
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,11 +21,7 @@ from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, FINISHED, WAITING, Move, Row
 from stoker.worker.execution import aperform, judge, merged_context, perform, timed_out
 from stoker.worker.plans import Plan, plan_for
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-T = TypeVar("T")
+lazy from stoker.app import App
 
 
 class InlineHost:
@@ -82,7 +76,7 @@ class InlineHost:
         if self._own_loop is not None:
             outside_any_loop(self._own_loop.close)
 
-    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    def wait[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         if self._given_loop is not None:
             return asyncio.run_coroutine_threadsafe(coroutine, self._given_loop).result()
         loop = self._own_loop = self._own_loop or asyncio.Runner(loop_factory=new_loop)
@@ -137,7 +131,7 @@ class InlineHost:
             return error
 
 
-def apply(app: App, job: Prepared[T], loop: asyncio.AbstractEventLoop | None = None) -> Job[T]:
+def apply[T](app: App, job: Prepared[T], loop: asyncio.AbstractEventLoop | None = None) -> Job[T]:
     if job.envelope.after:
         raise Unsupported("apply() runs one job with no store, so it cannot wait for others. Enqueue, and use drain().")
     host = InlineHost(app, loop)

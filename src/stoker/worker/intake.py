@@ -3,15 +3,12 @@
 It is safe from any thread.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -24,9 +21,7 @@ from stoker.stores.contract import Store
 from stoker.stores.rows import DELAYED, FAILED, INTAKE_LANE, WAITING, Filter, Move, Order, Position, Row, Step, Write
 from stoker.worker.lanes import Lanes
 from stoker.worker.plans import plan_for
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 BATCH = 1_000
 _BATCH_BYTES = 16 << 20

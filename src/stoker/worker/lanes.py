@@ -1,19 +1,14 @@
 """Which lanes a worker claims from, and setting aside the jobs whose tasks it does not know."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from stoker.engine import moves, records
 from stoker.engine.formats import message_name, read_notes
 from stoker.engine.settle import settle
 from stoker.stores.rows import DELAYED, MESSAGE_LANE, WAITING, Claim, Filter, Move, Row, Step, Want, Write
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.queue import Queue
+lazy from stoker.app import App
+lazy from stoker.queue import Queue
 
 _OFFERED_AGAIN_AFTER = 5.0
 

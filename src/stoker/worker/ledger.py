@@ -1,10 +1,7 @@
 """The jobs that a worker holds, and the moves that have yet to reach the store."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from stoker.engine import moves
 from stoker.engine.formats import read_notes
@@ -16,9 +13,7 @@ from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, FAILED, Move
 from stoker.worker import protocol
 from stoker.worker.execution import judge, timed_out
 from stoker.worker.plans import Ticket
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 
 class Ledger:

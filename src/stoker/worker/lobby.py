@@ -4,8 +4,6 @@ Such a job waits here for a moment, and gets the key in the step that stores its
 and claiming it again would cost twice as much. This decides only when to ask: the gate alone grants a key.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 from itertools import takewhile

@@ -1,12 +1,9 @@
 """What a supervisor notes for others to see: its vital signs, its metrics, and queues that nobody serves."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from stoker.engine.records import live_workers
 from stoker.errors import StokerError
@@ -15,10 +12,8 @@ from stoker.observe.outcomes import Outcomes
 from stoker.observe.vitals import Vitals
 from stoker.stores.rows import WAITING, Filter, Move
 from stoker.twins import in_thread
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.worker.config import WorkerConfig
+lazy from stoker.app import App
+lazy from stoker.worker.config import WorkerConfig
 
 _GAUGES_EVERY = 10.0
 _LEASES_BETWEEN_LOOKS = 6

@@ -4,8 +4,6 @@ Such a job is marked in the store before it starts, and fails if its worker is l
 thing that is done: the job has its slot, and a process that is ready and waits for nothing else.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any

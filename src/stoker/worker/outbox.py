@@ -1,24 +1,19 @@
 """A runner's reports. A thread sends all that has gathered whenever it gets its turn, so batches grow with load."""
 
-from __future__ import annotations
-
 import queue
 import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from stoker.observe.registry import Change
 from stoker.threads import start_thread
 from stoker.worker.protocol import Outcome, Ready, Report, framed
 
-T = TypeVar("T")
-
 _METRICS_EVERY = 1.0  # while no job ends
 
 
-def _take_all(items: deque[T]) -> list[T]:
+def _take_all[T](items: deque[T]) -> list[T]:
     return [items.popleft() for _ in range(len(items))]
 
 

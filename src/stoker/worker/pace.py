@@ -3,8 +3,6 @@
 So prefetch grows with throughput, and is nothing for slow tasks, for new ones and after a lull.
 """
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,9 +1,6 @@
 """How a worker runs each job, by its task's declaration and the options that were stored with it."""
 
-from __future__ import annotations
-
 from collections.abc import Container
-from typing import TYPE_CHECKING
 
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
@@ -17,9 +14,7 @@ from stoker.errors import InvalidArguments
 from stoker.options import Keep
 from stoker.stores.rows import Row
 from stoker.templates import Template
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 # A job that was in hand at this many lost workers may be what kills them. A worker holds only one
 # such job at a time, so that the others cannot be dragged along to their limit with it.

@@ -1,7 +1,5 @@
 """What passes between a supervisor and a runner: messages over a socket, and a board in shared memory."""
 
-from __future__ import annotations
-
 import mmap
 import socket
 import struct

@@ -3,14 +3,10 @@
 The rest are handed back before any job of their claim starts, so that the store never counts them in.
 """
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from stoker.worker.plans import Ticket
+lazy from stoker.worker.plans import Ticket
 
 _WARY_DELAYS = 0.1, 2.0
 

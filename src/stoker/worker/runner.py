@@ -1,7 +1,5 @@
 """Runs the jobs that a supervisor sends: coroutines on one event loop, and plain functions on threads."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import itertools
@@ -13,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stoker.running import Run
 from stoker.stores.rows import Row
@@ -24,9 +22,7 @@ from stoker.worker.execution import aperform, judge, lifespan, perform, timed_ou
 from stoker.worker.outbox import Outbox
 from stoker.worker.protocol import DONE, ENDED, Board, Outcome
 from stoker.worker.slots import Line, Slots
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _LOOP_SHARE = 0.002  # how long jobs that never wait may keep the loop from its other work
 _CANCEL_GRACE = 0.5

@@ -3,8 +3,6 @@
 A slot keeps its permit while it takes one job after another, so a job costs no lock and no wake-up.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable

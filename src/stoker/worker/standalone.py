@@ -1,14 +1,11 @@
 """A worker that has its process to itself, as under `stoker worker`."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from stoker.errors import Unsupported
 from stoker.loops import run_to_end
@@ -16,10 +13,8 @@ from stoker.worker import child
 from stoker.worker.checker import Checker
 from stoker.worker.config import WorkerConfig
 from stoker.worker.supervisor import Supervisor
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.observe.listener import Listener
+lazy from stoker.app import App
+lazy from stoker.observe.listener import Listener
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 

@@ -1,7 +1,5 @@
 """The supervisor's end of one runner."""
 
-from __future__ import annotations
-
 import asyncio
 import signal
 import socket
@@ -9,6 +7,8 @@ import subprocess
 import time
 from contextlib import suppress
 from typing import Protocol
+
+lazy import psutil
 
 from stoker.threads import on_thread
 from stoker.worker import protocol
@@ -146,8 +146,6 @@ class Station(asyncio.Protocol):
             if self._transport is not None:
                 self._transport.abort()
             return
-        import psutil
-
         descendants = []
         if self.process.returncode is None:
             with suppress(psutil.Error):
@@ -160,8 +158,6 @@ class Station(asyncio.Protocol):
                 descendant.kill()
 
     def memory(self) -> int:
-        import psutil
-
         with suppress(psutil.Error):
             return 0 if self.process is None else int(psutil.Process(self.process.pid).memory_info().rss)
         return 0

@@ -1,13 +1,11 @@
 """A worker's start and end."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stoker.errors import StokerError, Unsupported
 from stoker.stores.rows import Row
@@ -19,9 +17,7 @@ from stoker.worker.dispatcher import CANNOT_ISOLATE
 from stoker.worker.exchanger import Exchanger
 from stoker.worker.plans import plan_for
 from stoker.worker.protocol import Board
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _TIME_TO_DIE = 0.8
 _TIME_TO_TIDY = 5.0

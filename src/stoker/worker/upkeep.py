@@ -1,7 +1,5 @@
 """What a worker does besides running jobs: heartbeats, schedules, rescuing dead workers' jobs, and retention."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import socket
@@ -9,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -26,12 +23,8 @@ from stoker.schedules.firing import Firing
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, WORKER_RECORDS, Move, Row
 from stoker.twins import in_thread
-
-if TYPE_CHECKING:
-    from stoker.worker.config import WorkerConfig
-    from stoker.worker.desk import Desk
-
-T = TypeVar("T")
+lazy from stoker.worker.config import WorkerConfig
+lazy from stoker.worker.desk import Desk
 
 _RETENTION_EVERY = 5.0
 _REMIND_EVERY = 30.0
@@ -222,7 +215,7 @@ class Upkeep:
             pass
         await self.attempt("Retention", self._desk.lanes.forget_empty)
 
-    async def attempt(self, activity: str, call: Callable[[], T]) -> T | None:
+    async def attempt[T](self, activity: str, call: Callable[[], T]) -> T | None:
         try:
             return await in_thread(call)
         except StokerError as error:

@@ -36,7 +36,7 @@ class Postgres(Server):
             connection.execute(f"CREATE DATABASE {name}")
         return self._url(name)
 
-    def standby(self) -> "Postgres":
+    def standby(self) -> Postgres:
         """Start a read-only streaming replica. It is closed with this server, if not before."""
         return self._cleanup.enter_context(_Standby(self))
 

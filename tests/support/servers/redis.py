@@ -46,7 +46,7 @@ class Redis(Server):
         with self.client() as client:
             return client.info(section)
 
-    def replica_of(self, primary: "Redis") -> "Redis":
+    def replica_of(self, primary: Redis) -> Redis:
         """Turn this server into a read-only replica, starting it if need be, and wait for the copy."""
         self.start()
         with self.client() as client:

@@ -11,25 +11,22 @@ urls       the dashboard
 project    the app by an address, for a worker's processes and the `stoker` command
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any, Unpack
+
+lazy from django.tasks import Task as DjangoTask
 
 from stoker.errors import ConfigError
 from stoker.options import QueueOptions, checked
-
-if TYPE_CHECKING:
-    from django.tasks import Task as DjangoTask
-
-    from stoker.app import App
-    from stoker.contrib.django.backend import StokerBackend
-    from stoker.task import Task
+lazy from stoker.app import App
+lazy from stoker.contrib.django.backend import StokerBackend
+lazy from stoker.contrib.django.declared import OPTIONS, refuse_djangos_own
+lazy from stoker.contrib.django.homes import home_of
+lazy from stoker.task import Task
 
 __all__ = ["StokerBackend", "get_app", "options", "stoker_task"]
 
-F = TypeVar("F")
 
 BACKEND_VARIABLE = "STOKER_DJANGO_BACKEND"
 
@@ -37,18 +34,8 @@ if find_spec("django") is None or find_spec("django.tasks") is None:
     raise ConfigError("stoker.contrib.django needs Django 6.1 or later. Install stoker[django].")
 
 
-def __getattr__(name: str) -> object:
-    if name != "StokerBackend":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from stoker.contrib.django.backend import StokerBackend
-
-    return StokerBackend
-
-
 def get_app(backend: str = "default") -> App:
     """The App behind an entry of TASKS, with the tasks that have been imported so far."""
-    from stoker.contrib.django.homes import home_of
-
     home = home_of(backend)
     home.declare_known()
     return home.app
@@ -56,15 +43,11 @@ def get_app(backend: str = "default") -> App:
 
 def stoker_task(task: DjangoTask[..., Any]) -> Task[..., Any, Any]:
     """The Stoker task behind a Django task, for schedules, flows and bulk enqueue."""
-    from stoker.contrib.django.homes import home_of
-
     return home_of(task.backend).declare(task).variant_for(task)
 
 
-def options(**given: Unpack[QueueOptions]) -> Callable[[F], F]:
+def options[F](**given: Unpack[QueueOptions]) -> Callable[[F], F]:
     """Give a task Stoker's options, above or below `@task`. Other backends ignore them."""
-    from stoker.contrib.django.declared import OPTIONS, refuse_djangos_own
-
     refuse_djangos_own("options()", given)
     checked("a task", given, QueueOptions)
 

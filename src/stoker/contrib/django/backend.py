@@ -1,8 +1,6 @@
 """What Django calls."""
 
-from __future__ import annotations
-
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
@@ -17,9 +15,6 @@ from stoker.contrib.django.homes import home_of
 from stoker.engine.formats import stamp_of
 from stoker.errors import StokerError
 from stoker.job import Job
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class StokerBackend(BaseTaskBackend):
@@ -39,7 +34,7 @@ class StokerBackend(BaseTaskBackend):
             raise InvalidTask("A job names its task, and a lambda has no name. Use def.")
         discovery.remember(task)
 
-    def enqueue(self, task: Task[P, R], args: list[Any], kwargs: dict[str, Any]) -> TaskResult[P, R]:
+    def enqueue[**P, R](self, task: Task[P, R], args: list[Any], kwargs: dict[str, Any]) -> TaskResult[P, R]:
         if task.backend != self.alias:  # or else it was validated here when it was made
             self.validate_task(task)
         home = home_of(self.alias)

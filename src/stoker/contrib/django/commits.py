@@ -4,11 +4,9 @@ A job goes into the open transaction if the store is that database, and otherwis
 is among the connection's commit hooks, from which Django drops whatever a rollback undoes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -18,9 +16,7 @@ from stoker.job import Job
 from stoker.prepared import Prepared, rows_for
 from stoker.producer import Producer
 from stoker.stores.rows import Row
-
-if TYPE_CHECKING:
-    from stoker.contrib.django.homes import Home
+lazy from stoker.contrib.django.homes import Home
 
 
 @dataclass(slots=True)

@@ -1,7 +1,5 @@
 """From an entry of DATABASES to the URL of the same database."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

@@ -3,8 +3,6 @@
 Arguments are stored by parameter name, as for any task, so search, masking, `key` and `unique` work on them.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect
@@ -13,7 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.conf import settings
 from django.tasks import Task as DjangoTask
@@ -29,10 +27,8 @@ from stoker.errors import ConfigError, InvalidArguments
 from stoker.job import Job
 from stoker.prepared import Prepared
 from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, FAILED, Row
-
-if TYPE_CHECKING:
-    from stoker.app import App
-    from stoker.task import Task
+lazy from stoker.app import App
+lazy from stoker.task import Task
 
 OPTIONS = "stoker_options"  # the attribute of a function that `options()` sets
 

@@ -1,7 +1,5 @@
 """Finding the project's tasks. What is imported depends on the project's code and settings, and never on a job."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

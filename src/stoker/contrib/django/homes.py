@@ -1,7 +1,5 @@
 """The App behind each entry of TASKS. Django makes a backend for every thread and request, and they share it."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Mapping
@@ -25,6 +23,7 @@ from stoker.contrib.django.declared import OPTIONS, Declared, refuse_djangos_own
 from stoker.errors import ConfigError
 from stoker.job import Job
 from stoker.options import QueueOptions, checked
+lazy from stoker.contrib.django.backend import StokerBackend
 
 _homes: dict[str, Home] = {}
 _lock = threading.RLock()
@@ -128,8 +127,6 @@ class Home:
 
 def _class_of(alias: str) -> type | None:
     """The class of an entry of TASKS, if it is ours."""
-    from stoker.contrib.django.backend import StokerBackend
-
     kind = import_string(task_backends.settings[alias]["BACKEND"])
     return kind if issubclass(kind, StokerBackend) else None
 

@@ -1,7 +1,5 @@
 """One run of a Django task. To the database it is what a request is: connections are tidied before and after."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 from collections.abc import Callable

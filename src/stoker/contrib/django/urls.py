@@ -3,8 +3,6 @@
 `path("stoker/", include("stoker.contrib.django.urls"))`
 """
 
-from __future__ import annotations
-
 import asyncio
 import functools
 from typing import Any

@@ -3,8 +3,6 @@
 The steps are written once, as a coroutine: on a blocking session it never suspends.
 """
 
-from __future__ import annotations
-
 import inspect
 import weakref
 from collections.abc import Mapping, Sequence

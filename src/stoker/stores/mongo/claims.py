@@ -1,7 +1,5 @@
 """Claiming. There is no skip-locked: candidates are read, and stamped if they are still as they were."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 

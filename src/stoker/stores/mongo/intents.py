@@ -11,11 +11,8 @@ opposite verdict and undo it. The first verdict wins, and finishing touches only
 bear the mark, so a client that wakes from a long stall can do no harm.
 """
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from pymongo import ReturnDocument
 from pymongo.collection import Collection
@@ -27,8 +24,6 @@ from stoker.stores.mongo.link import JOURNALED, Conflict, Link, raise_failure
 from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among, still_as_read
 from stoker.stores.pool import RECEIPT_LIFE
 from stoker.stores.rows import Move
-
-T = TypeVar("T")
 
 _LEASE = 2 * SECOND
 _LEASE_PER_DOCUMENT = 500
@@ -54,7 +49,7 @@ class Intents:
         found = self.settled(link, collection, link.by_id(collection, ids, projection=projection), projection)
         return {document["_id"]: document for document in found}
 
-    def in_bulk(self, link: Link, work: Callable[[], T]) -> T:
+    def in_bulk[T](self, link: Link, work: Callable[[], T]) -> T:
         return work()
 
     def settled(

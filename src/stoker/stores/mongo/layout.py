@@ -19,8 +19,6 @@ Failed and cancelled rows are also listed by (shelf, _id). For completed ones, t
 Users' text is only ever a value, never a field's name or an expression.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The driver's client, shared by the seats of a pool, and the commands that are sent through it."""
 
-from __future__ import annotations
-
 import os
 import random
 import sys
@@ -9,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import bson
 import pymongo
@@ -23,8 +21,6 @@ from stoker.stores.contract import Settings
 from stoker.stores.mongo.layout import BY_ID, Document
 from stoker.stores.pool import Transient
 from stoker.stores.urls import hide_password
-
-T = TypeVar("T")
 
 DURABLE = pymongo.WriteConcern("majority", j=True)
 # For a standalone server. Asked for a majority too, it answers before its journal is synced.
@@ -180,7 +176,7 @@ class Link:
         matches = [{"_id": {"$in": part}, **(guard or {})} for part in in_parts(ids)]
         return self.write("delete", collection, [{"q": match, "limit": 0, "hint": BY_ID} for match in matches])
 
-    def contend(
+    def contend[T](
         self, attempt: Callable[[], T], when_stuck: Callable[[], object] = lambda: None, pause: float = 0.001
     ) -> T:
         """Try until there is no Conflict. Nobody waits while holding anything, so there is no deadlock."""
@@ -202,7 +198,7 @@ def raise_failure(failure: Document) -> None:
     raise errors.OperationFailure(failure["errmsg"], failure["code"])
 
 
-def in_parts(values: Sequence[T]) -> list[Sequence[T]]:
+def in_parts[T](values: Sequence[T]) -> list[Sequence[T]]:
     return [values[start : start + _MOST_ITEMS] for start in range(0, len(values), _MOST_ITEMS)]
 
 

@@ -4,8 +4,6 @@ A plan is then written all at once, by a transaction or an intent. Either finds 
 was read has changed meanwhile.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 

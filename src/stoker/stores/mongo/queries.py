@@ -1,7 +1,5 @@
 """Finding, counting and trimming rows. Every query names its index: a queue's statistics are never current."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """MongoDB. On a replica set changes are transactions, and on a standalone server they are intents."""
 
-from __future__ import annotations
-
 import asyncio
 import secrets
 import time
@@ -9,7 +7,6 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 import pymongo
 from bson.codec_options import CodecOptions, DatetimeConversion
@@ -48,8 +45,6 @@ from stoker.stores.rows import (
 )
 from stoker.stores.sql.callers import must_be_awaited
 from stoker.threads import without_loop
-
-T = TypeVar("T")
 
 _OLDEST_WIRE_VERSION = 13  # MongoDB 5.0
 _RECOVER_EVERY = 1.0
@@ -105,7 +100,7 @@ class MongoStore(Store):
         self._home = callers.Home(*names, has_transactions, weakref.WeakValueDictionary())
         return has_transactions
 
-    def _call(self, work: Callable[[Link], T], *, repeat: bool = True, timeout: float | None = None) -> T:
+    def _call[T](self, work: Callable[[Link], T], *, repeat: bool = True, timeout: float | None = None) -> T:
         def call(link: Link, seat: Seat[Link]) -> T:
             link.deadline = seat.deadline
             with pymongo.timeout(seat.time_left()):

@@ -1,11 +1,8 @@
 """Atomic changes on a replica set."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 from pymongo import ReadPreference, WriteConcern
 from pymongo.collection import Collection
@@ -17,8 +14,6 @@ from stoker.stores.mongo.link import DURABLE, QUICK, Conflict, Link, reason_of
 from stoker.stores.mongo.plans import Plan, fields_of, resolve_releases, stale_among, still_as_read
 from stoker.stores.pool import Transient
 from stoker.stores.rows import ACTIVE, Move
-
-T = TypeVar("T")
 
 _STALLED_AFTER = 2.0
 _LOOK_EVERY = 0.5
@@ -42,11 +37,11 @@ class Transactions:
     ) -> dict[str, Document]:
         return {found["_id"]: found for found in link.by_id(collection, ids, projection=fields)}
 
-    def in_bulk(self, link: Link, work: Callable[[], T]) -> T:
+    def in_bulk[T](self, link: Link, work: Callable[[], T]) -> T:
         """One try. Outside a transaction each document is committed by itself, which doubles its cost."""
         return _attempt(link, work, QUICK)
 
-    def run(self, link: Link, work: Callable[[], T], concern: WriteConcern) -> T:
+    def run[T](self, link: Link, work: Callable[[], T], concern: WriteConcern) -> T:
         """Run `work` in a transaction, exactly once: the server knows a commit that is sent again."""
         return link.contend(lambda: _attempt(link, work, concern), lambda: self.recover(link))
 
@@ -106,7 +101,7 @@ class Transactions:
             self._idle_since = idle
 
 
-def _attempt(link: Link, work: Callable[[], T], concern: WriteConcern) -> T:
+def _attempt[T](link: Link, work: Callable[[], T], concern: WriteConcern) -> T:
     session = link.session
     session.start_transaction(_LATEST, concern, ReadPreference.PRIMARY)
     try:

@@ -4,8 +4,6 @@ The stream is on a collection of bells, not on the jobs: for each worker, the se
 unpack every change to every job.
 """
 
-from __future__ import annotations
-
 import time
 from datetime import UTC, datetime
 

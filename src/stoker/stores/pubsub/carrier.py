@@ -1,7 +1,5 @@
 """Publishing, acknowledging and deferring, in requests of the sizes that Pub/Sub takes."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The dead-letter topic. To look at it is to pull all that it holds, and then to give that back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any

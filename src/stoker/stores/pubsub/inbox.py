@@ -6,8 +6,6 @@ deliver later. It is published again once it is due, so that its count starts af
 is put off in the same way, and is never due.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 import threading

@@ -3,8 +3,6 @@
 Ours come in batches already, and a worker pulls only what it has room for.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 import time

@@ -4,8 +4,6 @@ The rows are written as a record in the same step, then published, and then that
 finds an old one publishes it, so a crash in between may repeat a job, and never loses one.
 """
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -6,8 +6,6 @@
 A dot in the namespace becomes "~". A queue's name that Pub/Sub cannot take ends in "~" and a hash.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Collection, Mapping

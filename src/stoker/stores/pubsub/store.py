@@ -4,8 +4,6 @@ The only rows that can be read or moved are those that this process holds, and t
 the row becomes, and then acknowledges what it was. Nothing fences a worker whose lease has run out.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Iterator, Sequence

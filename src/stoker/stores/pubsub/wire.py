@@ -6,8 +6,6 @@ length. Any later format must also keep to the data and this one attribute, sinc
 What has no such attribute was published by someone else, and is a message for the queue's subscriber.
 """
 
-from __future__ import annotations
-
 import codecs
 import hashlib
 import re

@@ -1,7 +1,5 @@
 """Turning adds and moves into batches, so that a script spends a few commands on each and not on each row."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import attrgetter, countOf

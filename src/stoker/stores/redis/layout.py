@@ -1,7 +1,5 @@
 """How a row is spelt in the keys that `lua/common.lua` maps. All of it is part of the stored format."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Final
 
@@ -83,7 +81,7 @@ def unpack_state(packed: bytes) -> State | None:
     """None if it is damaged."""
     try:
         return _flatten(_decode_state(packed))
-    except (DecodeError, UnicodeDecodeError):
+    except DecodeError, UnicodeDecodeError:
         return None
 
 
@@ -114,7 +112,7 @@ def unpack_rows(
             in_run, (name, payload, options) = _decode_body(body or b"")
             if packed is None and not on_top:
                 packed = bytes(in_run)
-        except (DecodeError, UnicodeDecodeError):
+        except DecodeError, UnicodeDecodeError:
             name, payload, options = "", body or b"", b""
         if packed != last:  # rows that were added together mostly have the same
             if packed is None or (found := unpack_state(on_top + packed)) is None:

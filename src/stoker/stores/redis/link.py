@@ -4,8 +4,6 @@ The driver connects and logs in. After that we use its socket directly: the driv
 afresh at each read, where ours is a deadline for the whole call.
 """
 
-from __future__ import annotations
-
 import socket
 import ssl
 import time
@@ -58,7 +56,7 @@ class Link:
         """Find out, before sending what may not be repeated, whether the server has hung up."""
         try:
             is_closed = self._driver.can_read(0)
-        except (redis.RedisError, OSError):
+        except redis.RedisError, OSError:
             is_closed = True
         if is_closed:
             raise Transient("the connection was closed", applied=False)

@@ -4,8 +4,6 @@ A namespace is one cluster slot, so there is always exactly one. Each new connec
 again, which is all that a failover or a moved slot needs.
 """
 
-from __future__ import annotations
-
 import time
 from contextlib import closing
 from typing import Any

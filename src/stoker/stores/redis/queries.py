@@ -1,7 +1,5 @@
 """Finding and counting rows, by merging indexes that are read a page at a time."""
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

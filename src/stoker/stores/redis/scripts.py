@@ -1,7 +1,5 @@
 """The Lua scripts, each put together from its flags, the shared files that it needs, and its own."""
 
-from __future__ import annotations
-
 import hashlib
 from importlib.resources import files
 

@@ -1,7 +1,5 @@
 """The request for `lua/change.lua`: the parts of all steps in shared lists, each naming its step from 1."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The store's operations, each one script over whole batches."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Iterator, Sequence

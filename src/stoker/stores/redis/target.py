@@ -1,7 +1,5 @@
 """Reading a Redis URL and the driver's options. No message here may quote what could be a password."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re

@@ -1,7 +1,5 @@
 """Hints over pub/sub."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 

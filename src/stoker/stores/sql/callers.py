@@ -4,15 +4,11 @@ We never commit, roll back or retry there. Libraries are recognised by name, so 
 The steps are written once, as coroutines: on a blocking connection they never suspend.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from stoker.errors import Unsupported
-
-T = TypeVar("T")
 
 _ASYNC_SQLALCHEMY = ("sqlalchemy.ext.asyncio", "AsyncSession", "AsyncConnection", "async_scoped_session")
 _ASYNC_DRIVERS = (
@@ -34,7 +30,7 @@ def is_sqlalchemy(connection: object) -> bool:
     return any(is_from(connection, *names) for names in (_ASYNC_SQLALCHEMY, *blocking))
 
 
-async def on_sqlalchemy(given: Any, work: Callable[[Any], T]) -> T:
+async def on_sqlalchemy[T](given: Any, work: Callable[[Any], T]) -> T:
     """Call `work` with the blocking Connection behind a session or connection, its transaction begun."""
 
     def begin_and_work(holder: Any) -> T:

@@ -1,15 +1,13 @@
 """Connecting by a deadline. The drivers' own limits are per step and per address, and skip the name's lookup."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from stoker.stores.pool import C, Transient
+from stoker.stores.pool import Closable, Transient
 from stoker.threads import on_thread
 
 
-def connect_within(timeout: float, connect: Callable[[], C]) -> C:
+def connect_within[C: Closable](timeout: float, connect: Callable[[], C]) -> C:
     connecting = on_thread("connect", connect)
     try:
         return connecting.result(timeout)
@@ -18,6 +16,6 @@ def connect_within(timeout: float, connect: Callable[[], C]) -> C:
         raise Transient("the server is silent") from None
 
 
-def _close_latecomer(connecting: Future[C]) -> None:
+def _close_latecomer[C: Closable](connecting: Future[C]) -> None:
     if connecting.exception() is None:
         connecting.result().close()

@@ -7,8 +7,6 @@ A page takes a table's rows in one of two ways. If its shelves are all small, ea
 are *walked*: read along the index of the order, and all at once, as one that has run out would be sought to the end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,14 +1,12 @@
 """The parts of the contract that read the same in every SQL dialect."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
-from typing import Any, Generic, TypeVar
+from typing import Any
+lazy import asyncio
 
-from stoker.deferred import asyncio
 from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.stores.clock import SECOND
 from stoker.stores.contract import Store, next_batch_size
@@ -38,7 +36,6 @@ FORMAT = 1
 EXISTS = "(expires_at = 0 OR expires_at > ?)"
 _LAST_CHARACTER = "\U0010ffff"
 
-T = TypeVar("T")
 Blocking = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
@@ -70,11 +67,7 @@ class Session(BaseSession):
     def release(self, releases: Sequence[Release], now: int) -> None: ...
 
 
-B = TypeVar("B", bound=BaseSession)
-S = TypeVar("S", bound=Session)
-
-
-class BaseSqlStore(Store, Generic[B]):
+class BaseSqlStore[B: BaseSession](Store):
     """All but `change`, for a dialect whose server works that out by itself."""
 
     among: str  # after a column: it is one of the values in a list parameter
@@ -83,10 +76,10 @@ class BaseSqlStore(Store, Generic[B]):
     layout = search.Layout()
 
     @abstractmethod
-    def reading(self, work: Callable[[B], T]) -> T: ...
+    def reading[T](self, work: Callable[[B], T]) -> T: ...
 
     @abstractmethod
-    def writing(self, work: Callable[[B], T], *, timeout: float | None = None) -> T:
+    def writing[T](self, work: Callable[[B], T], *, timeout: float | None = None) -> T:
         """Run `work` in a transaction that may be repeated, and need not be synced."""
 
     @abstractmethod
@@ -226,7 +219,7 @@ class BaseSqlStore(Store, Generic[B]):
         return self.reading(lambda session: session.run(statement, *params))
 
 
-class SqlStore(BaseSqlStore[S]):
+class SqlStore[S: Session](BaseSqlStore[S]):
     """Works out a change here, within a transaction."""
 
     @abstractmethod

@@ -1,7 +1,5 @@
 """The columns of a row, and which table a row lives in."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache

@@ -6,15 +6,13 @@
 They are in the store so that any process can show the count and take the confirmation. All of them expire.
 """
 
-from __future__ import annotations
-
 import secrets
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -31,9 +29,7 @@ from stoker.threads import on_thread
 from stoker.web.dashboard.finding import Criteria
 from stoker.web.dashboard.foreground import giving_way
 from stoker.web.replies import Refusal
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _PREFIX = "bulk:"
 _CONFIRM_WITHIN, _KEPT_FOR = 900 * SECOND, 7200 * SECOND

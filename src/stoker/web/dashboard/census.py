@@ -1,7 +1,5 @@
 """The readings that take long in a full store: counts by queue, and failures by kind."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 

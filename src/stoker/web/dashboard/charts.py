@@ -1,7 +1,5 @@
 """The geometry of the charts. Each is 100 high and 10 wide for every bucket, and is stretched to fit."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Sessions, and the token against forged forms. Neither needs any state, so any process can check them."""
 
-from __future__ import annotations
-
 import hashlib
 import hmac
 import re

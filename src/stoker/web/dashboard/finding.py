@@ -1,7 +1,5 @@
 """What a search matches, and running one in the background so that its page need not wait."""
 
-from __future__ import annotations
-
 import re
 import threading
 import time

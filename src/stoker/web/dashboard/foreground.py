@@ -1,14 +1,10 @@
 """Pages come first: long readings pause between their steps while one is being drawn, as they share a processor."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _LONGEST_PAUSE = 0.05  # so that a reading still ends while pages keep coming
 
@@ -31,7 +27,7 @@ def _counted_as(step: int) -> Iterator[None]:
         count(-step)
 
 
-def draw(page: Callable[..., T], *arguments: Any) -> T:
+def draw[T](page: Callable[..., T], *arguments: Any) -> T:
     with _counted_as(1):
         return page(*arguments)
 
@@ -42,7 +38,7 @@ def wait_for(work: Future[Any], patience: float) -> bool:
         return bool(wait([work], patience).done)
 
 
-def giving_way(steps: Iterable[T]) -> Iterator[T]:
+def giving_way[T](steps: Iterable[T]) -> Iterator[T]:
     for step in steps:
         yield step
         with _changed:

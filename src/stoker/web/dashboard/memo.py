@@ -1,19 +1,15 @@
 """Slow readings, shared between pages and viewers. However often one is asked for, it takes a fixed share of time."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from stoker.threads import on_thread
 from stoker.web.dashboard.foreground import wait_for
-
-T = TypeVar("T")
 
 _REST = 10  # times as long as the reading took
 _LONGEST_REST = 60.0
@@ -51,7 +47,7 @@ class Memo:
         """Someone has changed something, and will want to see it."""
         self._changed_at = time.monotonic()
 
-    def get(self, key: Hashable, read: Callable[[], T], patience: float) -> tuple[T | None, bool]:
+    def get[T](self, key: Hashable, read: Callable[[], T], patience: float) -> tuple[T | None, bool]:
         """The latest reading, if any, and whether a newer one is under way. Raises what the latest raised."""
         now = time.monotonic()
         with self._lock:

@@ -1,7 +1,5 @@
 """Which page or action a path names. Users' names go in the query, where neither "/" nor ".." means anything."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from starlette.responses import Response

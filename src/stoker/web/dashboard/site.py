@@ -1,10 +1,7 @@
 """A request's way through access, forms and errors."""
 
-from __future__ import annotations
-
 import functools
 from importlib.resources import files
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
@@ -22,9 +19,7 @@ from stoker.web.dashboard.memo import Memo
 from stoker.web.dashboard.routes import ACTIONS, PAGES, SIGN_IN, SIGN_OUT, STATIC
 from stoker.web.dashboard.visit import Visit, pairs_in, templates
 from stoker.web.replies import Refusal
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "

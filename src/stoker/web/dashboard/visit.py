@@ -1,12 +1,10 @@
 """One request, as a page sees it."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import jinja2
@@ -17,11 +15,7 @@ from stoker.web.dashboard import wording
 from stoker.web.dashboard.census import Census, Failures, group_failures, take_census
 from stoker.web.dashboard.finding import Hunts
 from stoker.web.dashboard.memo import Memo
-
-if TYPE_CHECKING:
-    from stoker.app import App
-
-T = TypeVar("T")
+lazy from stoker.app import App
 
 _PATIENCE = 0.08  # of a page, with all that it reads in the background
 
@@ -81,7 +75,7 @@ class Visit:
     def patience(self) -> float:
         return max(self.began + _PATIENCE - time.monotonic(), 0)
 
-    def recall(self, key: Hashable, read: Callable[[Store], T], *, newest: bool = False) -> T | None:
+    def recall[T](self, key: Hashable, read: Callable[[Store], T], *, newest: bool = False) -> T | None:
         """With `newest`, an old reading only stands in until the page comes again."""
         store = self.app.store
         value, is_renewing = self.memo.get((store, key), lambda: read(store), self.patience)

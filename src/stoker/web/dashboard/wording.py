@@ -1,7 +1,5 @@
 """Numbers and times in words. Templates have these as filters."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 
 from stoker import checks

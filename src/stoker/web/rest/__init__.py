@@ -6,11 +6,9 @@ parameters   filter[...], sort and page[...]
 shapes       requests and replies, as the OpenAPI document shows them
 """
 
-from __future__ import annotations
-
 import functools
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, FastAPI
@@ -23,9 +21,7 @@ from stoker.web.replies import Json, Refusal
 from stoker.web.rest import jobs, queues, schedules, workers
 from stoker.web.rest.request import Request
 from stoker.web.rest.routing import Operation
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 _DESCRIPTION = "Jobs, queues, workers and schedules. Durations are seconds, and times are RFC 3339 with an offset."
 _NAME_AT = 3  # among the segments of /api/jobs/{id}/retry

@@ -1,7 +1,5 @@
 """/api/jobs."""
 
-from __future__ import annotations
-
 from typing import Any, get_args
 
 from starlette.responses import Response

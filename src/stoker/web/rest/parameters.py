@@ -1,7 +1,5 @@
 """filter[...], sort and page[...]. One table per operation both reads them and documents them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """/api/queues."""
 
-from __future__ import annotations
-
 from typing import get_args
 
 from starlette.responses import Response

@@ -1,7 +1,5 @@
 """One request, as an operation sees it. A body that is too large or too deep is refused at the chunk that shows it."""
 
-from __future__ import annotations
-
 from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any

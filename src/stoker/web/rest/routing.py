@@ -5,8 +5,6 @@ longer over each than the store did. An operation takes the request, then the na
 them. One that is a plain `def` runs on a thread, so it may call the store.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Annotated, get_type_hints

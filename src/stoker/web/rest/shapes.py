@@ -1,7 +1,5 @@
 """Requests and replies, as the OpenAPI document shows them. Replies are only described here, and not built."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import Annotated, Any, Literal
 

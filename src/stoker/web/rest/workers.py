@@ -1,7 +1,5 @@
 """/api/workers."""
 
-from __future__ import annotations
-
 from starlette.responses import Response
 
 from stoker.web.replies import Json

@@ -1,10 +1,8 @@
 """The TQServer protocol, as bare ASGI, since it is the hot path. Access is checked before a request gets here."""
 
-from __future__ import annotations
-
 import asyncio
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -21,9 +19,7 @@ from stoker.web.replies import NO_STORE
 from stoker.web.tqserver.bodies import HungUp, Refused, read_data
 from stoker.web.tqserver.notify import Notifier
 from stoker.web.tqserver.routes import ROOT_QUEUE, Route, route_for
-
-if TYPE_CHECKING:
-    from stoker.app import App
+lazy from stoker.app import App
 
 __all__ = ["Route", "TqServer", "route_for"]
 

@@ -1,7 +1,5 @@
 """From the body of a push to its data, as the very JSON text that was sent."""
 
-from __future__ import annotations
-
 import codecs
 from contextlib import suppress
 from email.message import Message

@@ -1,23 +1,18 @@
 """Telling a URL how many messages wait, after pushes and never in their way."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import ssl
 import time
 from contextlib import closing
 from functools import cached_property
-from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from stoker.errors import ConfigError, StokerError
 from stoker.logs import Logger
 from stoker.stores.urls import hide_password
 from stoker.web.tqserver.routes import ROOT_QUEUE
-
-if TYPE_CHECKING:
-    from stoker.queue import Queue
+lazy from stoker.queue import Queue
 
 _PATIENCE = 5.0
 _PATIENCE_AT_STOP = 1.0

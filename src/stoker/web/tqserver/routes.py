@@ -1,7 +1,5 @@
 """Which paths belong to the protocol."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 ROOT_QUEUE = "messages"

@@ -1,7 +1,5 @@
 """From a URL and driver options to PyMySQL's arguments."""
 
-from __future__ import annotations
-
 import inspect
 import ssl
 from collections.abc import Mapping

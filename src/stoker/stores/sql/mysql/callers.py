@@ -1,7 +1,5 @@
 """A caller's connection to MySQL, through each driver."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any

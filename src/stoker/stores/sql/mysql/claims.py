@@ -3,8 +3,6 @@
 There is no UPDATE ... RETURNING, so a claim locks and reads the head of a lane, and then marks it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec

@@ -4,8 +4,6 @@ One small query shows whether anyone has made work. It is asked often just after
 less often. Work made in this process needs no query.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable

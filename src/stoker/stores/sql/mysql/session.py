@@ -3,8 +3,6 @@
 A statement whose answer no one needs is held back, and travels with the next one that is asked.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import ssl

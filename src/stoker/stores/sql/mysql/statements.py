@@ -4,8 +4,6 @@ Whatever locks rows names its index. Left to itself the planner may scan a small
 waits for every row that a caller has yet to commit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple

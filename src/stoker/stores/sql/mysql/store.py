@@ -1,13 +1,10 @@
 """MySQL 8 and MariaDB 10.6, or later."""
 
-from __future__ import annotations
-
 import re
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import pymysql
 
@@ -26,7 +23,6 @@ from stoker.stores.sql.mysql.within import Within
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore
 from stoker.stores.sql.tables import with_names
 
-T = TypeVar("T")
 _Seat = Seat[MysqlSession]
 
 _TIDY_EVERY = 60.0
@@ -97,7 +93,7 @@ class MysqlStore(SqlStore[MysqlSession]):
             return Transient(reason or "the connection was closed")
         return StoreUnavailable(f"{self.label} refused the call: {reason}.")
 
-    def _call(
+    def _call[T](
         self, work: Callable[[MysqlSession, _Seat], T], *, repeat: bool = True, timeout: float | None = None
     ) -> T:
         def call(session: MysqlSession, seat: _Seat) -> T:
@@ -146,10 +142,10 @@ class MysqlStore(SqlStore[MysqlSession]):
 
     # Transactions.
 
-    def reading(self, work: Callable[[MysqlSession], T]) -> T:
+    def reading[T](self, work: Callable[[MysqlSession], T]) -> T:
         return self._call(lambda session, seat: work(session))
 
-    def writing(self, work: Callable[[MysqlSession], T], *, timeout: float | None = None) -> T:
+    def writing[T](self, work: Callable[[MysqlSession], T], *, timeout: float | None = None) -> T:
         def write(session: MysqlSession, seat: _Seat) -> T:
             session.begin()
             answer = work(session)

@@ -4,8 +4,6 @@ Nothing is escaped. Text made of plain characters goes as it is, and all else as
 statement means the same under any `sql_mode` and character set that a caller's connection may have.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -5,8 +5,6 @@ that an insert takes on a duplicate. So our own connections find out which keys 
 caller's locks only those that were free a moment before.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple

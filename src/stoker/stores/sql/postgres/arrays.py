@@ -3,8 +3,6 @@
 A column whose values are all the same is sent as that one value. `statements.unnested` spreads it again.
 """
 
-from __future__ import annotations
-
 import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence

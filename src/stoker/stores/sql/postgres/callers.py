@@ -1,7 +1,5 @@
 """A caller's connection to PostgreSQL, through each driver."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Counting without reading the jobs. A scan of a million takes a second until they have been vacuumed."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections import Counter

@@ -4,8 +4,6 @@ Transactions that notify commit one at a time, server-wide. So a writer notifies
 and at most once per THROTTLE; a listener makes up for that by hinting once more after that time.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable
@@ -40,7 +38,7 @@ class Listener(Watch):
                 self.close()
             else:
                 self._listen(self._session)
-        except (psycopg.Error, Transient, StokerError):
+        except psycopg.Error, Transient, StokerError:
             self.close()
             return False
         return True
@@ -61,7 +59,7 @@ class Listener(Watch):
             return self._listen_anew()
         try:
             return self._hear(self._session, timeout)
-        except (psycopg.Error, Transient):
+        except psycopg.Error, Transient:
             return self._listen_anew()
 
     def _hear(self, session: PostgresSession, timeout: float) -> bool:

@@ -1,7 +1,5 @@
 """Connecting to a server and setting it up, and what its errors mean."""
 
-from __future__ import annotations
-
 import re
 import time
 import zlib

@@ -1,7 +1,5 @@
 """One connection to PostgreSQL, on which nothing waits past a deadline."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re
@@ -9,7 +7,7 @@ import selectors
 import time
 from collections.abc import Generator, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg import generators, pq
@@ -22,8 +20,6 @@ from stoker.stores.sql import tables
 from stoker.stores.sql.connecting import connect_within
 from stoker.stores.sql.postgres import arrays, statements
 from stoker.stores.sql.store import BaseSession
-
-T = TypeVar("T")
 
 _SUCCEEDED = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # these need no descriptor of their own
@@ -39,10 +35,10 @@ def render(statement: str, namespace: str, schema: str = "") -> str:
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
     deadline = math.inf
 
-    def wait(self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> T:
+    def wait[T](self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> T:
         return super().wait(self._until_deadline(gen), *args, **kwargs)
 
-    def _until_deadline(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+    def _until_deadline[T](self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
         # psycopg resumes us ten times a second while the server is silent.
         try:
             wanted = next(steps)

@@ -1,7 +1,5 @@
 """PostgreSQL's own statements. A batch travels as one array per column."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from stoker.stores.sql.tables import ADDED, BINARY, FIXED, MOVABLE, ROUTES, Route

@@ -1,12 +1,10 @@
 """The store contract on PostgreSQL."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from stoker.errors import StokerError
 from stoker.stores.contract import Settings, Watch
@@ -21,7 +19,6 @@ from stoker.stores.sql.postgres.vacuum import Vacuum
 from stoker.stores.sql.postgres.within import Within
 from stoker.stores.sql.store import BaseSqlStore, Blocking, makes_work
 
-T = TypeVar("T")
 _Seat = Seat[PostgresSession]
 
 CALLS_PER_RECEIPT = 500
@@ -62,7 +59,7 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
 
     # Ways to call.
 
-    def _call(
+    def _call[T](
         self, work: Callable[[PostgresSession, _Seat], T], *, repeat: bool = True, timeout: float | None = None
     ) -> T:
         def call(session: PostgresSession, seat: _Seat) -> T:
@@ -80,10 +77,10 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
         with suppress(StokerError):
             self._run(statement, *params, timeout=0.5)
 
-    def reading(self, work: Callable[[PostgresSession], T]) -> T:
+    def reading[T](self, work: Callable[[PostgresSession], T]) -> T:
         return self._call(lambda session, _: work(session))
 
-    def writing(self, work: Callable[[PostgresSession], T], *, timeout: float | None = None) -> T:
+    def writing[T](self, work: Callable[[PostgresSession], T], *, timeout: float | None = None) -> T:
         def write(session: PostgresSession, seat: _Seat) -> T:
             session.begin(_LONGEST_LOCK_WAIT)
             try:

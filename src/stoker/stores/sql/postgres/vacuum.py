@@ -4,8 +4,6 @@ Each claim walks past the index entries of all the jobs claimed since the last v
 looks once a minute, in which time a busy worker leaves millions.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from concurrent.futures import Future

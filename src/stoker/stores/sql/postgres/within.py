@@ -1,7 +1,5 @@
 """Adding jobs inside a caller's transaction. It sends no NOTIFY, which would hold up every commit on the server."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ Each listening worker keeps a named pipe in a folder beside the database, and a 
 into each after its commit. Where that cannot work, a watch falls back on a short timer.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import secrets

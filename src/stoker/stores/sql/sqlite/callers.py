@@ -1,7 +1,5 @@
 """A connection to SQLite that may be the caller's: sqlite3 or aiosqlite, perhaps behind SQLAlchemy."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence

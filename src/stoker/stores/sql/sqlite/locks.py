@@ -1,25 +1,20 @@
 """Waiting for the write lock, and holding no lock across a fork."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import time
 import weakref
 from collections.abc import Callable
-from typing import TypeVar
 
 from stoker.stores.pool import Pool, Seat
 from stoker.stores.sql.sqlite.session import SqliteSession
-
-T = TypeVar("T")
 
 
 def code_of(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def when_unlocked(seat: Seat[SqliteSession], work: Callable[..., T], *args: object) -> T:
+def when_unlocked[T](seat: Seat[SqliteSession], work: Callable[..., T], *args: object) -> T:
     pause = 0.0001
     while True:
         try:
@@ -35,7 +30,7 @@ def begin(session: SqliteSession, seat: Seat[SqliteSession]) -> None:
     when_unlocked(seat, session.run_plain, "BEGIN IMMEDIATE", ())
 
 
-def transaction(session: SqliteSession, seat: Seat[SqliteSession], work: Callable[[SqliteSession], T]) -> T:
+def transaction[T](session: SqliteSession, seat: Seat[SqliteSession], work: Callable[[SqliteSession], T]) -> T:
     begin(session, seat)
     answer = work(session)
     session.connection.commit()

@@ -1,7 +1,5 @@
 """One connection to SQLite, and the batch operations that run on it."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence

@@ -4,8 +4,6 @@ A batch is first staged in a temporary table, which takes no lock on the file. T
 then a few statements that run without Python, and so without waiting for the GIL.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from stoker.stores.rows import ACTIVE, BLOCKED, COMPLETED, DELAYED, WAITING

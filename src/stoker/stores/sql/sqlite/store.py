@@ -1,7 +1,5 @@
 """SQLite: a file in WAL mode, or a private database in memory."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import time
@@ -9,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from string import Template
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from stoker.errors import ConfigError, StoreUnavailable
@@ -25,8 +23,6 @@ from stoker.stores.sql.sqlite.session import SqliteSession, added_values, file_a
 from stoker.stores.sql.store import FORMAT, Blocking, SqlStore
 from stoker.stores.sql.tables import with_names
 from stoker.threads import without_loop
-
-T = TypeVar("T")
 
 _MEASURE_WAL_EVERY = 0.005
 _FILE_TRUSTED_FOR = 0.002  # by a cache hit, which is too quick to look each time
@@ -163,7 +159,7 @@ class SqliteStore(SqlStore[SqliteSession]):
 
     # Transactions.
 
-    def reading(self, work: Callable[[SqliteSession], T]) -> T:
+    def reading[T](self, work: Callable[[SqliteSession], T]) -> T:
         return self._readers.call(lambda session, seat: work(self._at_its_path(session)))
 
     def _at_its_path(self, session: SqliteSession, trusted_for: float = 0.0) -> SqliteSession:
@@ -174,13 +170,13 @@ class SqliteStore(SqlStore[SqliteSession]):
             session.file_seen_at = now
         return session
 
-    def writing(self, work: Callable[[SqliteSession], T], *, timeout: float | None = None) -> T:
+    def writing[T](self, work: Callable[[SqliteSession], T], *, timeout: float | None = None) -> T:
         return self._write(lambda session, seat: transaction(session, seat, work), False, timeout)
 
     def changing(self, work: Callable[[SqliteSession], list[bool]]) -> list[bool]:
         return self._write(lambda session, seat: transaction(session, seat, work), True)
 
-    def _write(
+    def _write[T](
         self,
         work: Callable[[SqliteSession, Seat[SqliteSession]], T],
         synced: bool,

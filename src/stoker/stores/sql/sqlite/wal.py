@@ -3,8 +3,6 @@
 The file is reused from its start, so its size says little. See "The Write-Ahead Log" in sqlite.org/fileformat.html.
 """
 
-from __future__ import annotations
-
 import struct
 
 LIMIT = 4 << 20

@@ -1,7 +1,5 @@
 """Reading a form's fields."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from stoker import checks

@@ -1,7 +1,5 @@
 """One job: its arguments, its runs and its flow."""
 
-from __future__ import annotations
-
 from itertools import chain, islice
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Searching jobs, failures by kind, and changing a whole search."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from msgspec.structs import replace

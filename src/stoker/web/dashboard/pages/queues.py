@@ -1,7 +1,5 @@
 """The overview, and queues."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Workers, and what each is running."""
 
-from __future__ import annotations
-
 from starlette.responses import Response
 
 from stoker.web.dashboard.visit import Visit

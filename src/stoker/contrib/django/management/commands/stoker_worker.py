@@ -1,7 +1,5 @@
 """`manage.py stoker_worker`, which is `stoker worker` for the project's app."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any
