@@ -35,7 +35,7 @@ LAYERS = [
     ("stoker.web",),
     ("stoker",),  # the public API and the worker, which runs its tasks
     ("stoker.engine",),
-    ("stoker.checks", "stoker.masking"),
+    ("stoker.checks", "stoker.masking", "stoker.signatures"),
     ("stoker.stores",),
     ("stoker.errors", "stoker.forks", "stoker.threads"),
 ]

@@ -185,7 +185,7 @@ class App:
         if not callable(function) or isinstance(function, type | Task):
             raise ConfigError(f"A task should be a function, got {checks.shown(function)}. Options go by keyword.")
         name = checks.name("A task's name", options["name"] if "name" in options else default_name(function))
-        task = Task[Any, Any, Any](self, function, checked(name, options, TaskOptions) | {"name": name})
+        task: Task[Any, Any, Any] = Task(self, function, checked(name, options, TaskOptions) | {"name": name})
         if name in self.tasks and origin_of(self.tasks[name].function) != origin_of(function):
             raise ConfigError(f"There is already a task named {name!r}. Give one of them another name=.")
         policy = self._cascade(task.options)

@@ -1,13 +1,13 @@
 """Checks on the small values that users pass: durations, instants, counts and names."""
 
 import difflib
-import inspect
 import reprlib
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from stoker.errors import ConfigError
+from stoker.signatures import outline
 
 Duration = float | timedelta
 
@@ -81,7 +81,7 @@ def name(what: str, value: object) -> str:
 def takes(what: str, function: Callable[..., Any], *parameters: str) -> None:
     """Refuse a function that could not be called with these arguments."""
     try:
-        inspect.signature(function).bind(*parameters)
+        outline(function).bind(*parameters)
     except ValueError:  # a built-in that does not tell
         pass
     except TypeError:

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, overload
@@ -17,6 +16,7 @@ from stoker.job import Elsewhere, Job
 from stoker.loading import module_name
 from stoker.options import JobOptions, Keep, Policy, advice_on, checked, supported
 from stoker.prepared import Envelope, Prepared
+from stoker.signatures import awaits_import, declaring_scope, outline
 from stoker.templates import Template, unique_key
 from stoker.twins import in_thread
 lazy from stoker.app import App
@@ -33,7 +33,7 @@ class Task[**P, R, T]:
         self.name: str = options.get("name") or default_name(function)
         self.options = options
         self.is_async = inspect.iscoroutinefunction(function)
-        self._parameters = inspect.signature(function).parameters
+        self._parameters = outline(function).parameters
         self._given: dict[str, Any] = {}
         self._envelope: Envelope | None = None
         self._signature: Signature | None = None
@@ -47,9 +47,10 @@ class Task[**P, R, T]:
             if options.get(option, Keep.NOTHING) != Keep.NOTHING:
                 raise ConfigError(f"{self.name}: set {option} on its queue. A task can only set Keep.NOTHING.")
         supported(app.settings, self.name, options)
-        # An annotation may name a class further down the module. Then it is checked on first use.
-        with suppress(NameError):
-            self._signature = Signature(self.name, function, declaring_scope(function))
+        # An annotation may name a lazy import, or a class further down. Then it is checked on first use.
+        if not awaits_import(function):
+            with suppress(NameError):
+                self._signature = Signature(self.name, function, declaring_scope(function))
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -191,12 +192,3 @@ def default_name(function: Callable[..., Any]) -> str:
     if name == "<lambda>":
         raise ConfigError(f"{function!r} has no name of its own. Give the task one, with name=.")
     return f"{module_name(function.__module__)}.{name}"
-
-
-def declaring_scope(function: Callable[..., Any]) -> Mapping[str, Any]:
-    """The local names where a nested function is being declared, which its annotations may use."""
-    outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
-    frame = sys._getframe() if outer else None
-    while frame is not None and frame.f_code.co_qualname != outer:
-        frame = frame.f_back
-    return {} if frame is None else frame.f_locals

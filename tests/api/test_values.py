@@ -127,6 +127,7 @@ CARRIED = [
     (dict[str, int], {}),
     (dict[int, str], {1: "a"}),
     (dict[date, list[Colour]], {date.max: [Colour.RED]}),
+    (frozendict[date, Any], frozendict({date.min: [1]})),
     (Mapping[str, Decimal], {"a": Decimal("1E+3")}),
     (Sequence[date], [date.min]),
     (tuple[int, bytes], (1, b"a")),
@@ -147,6 +148,8 @@ REFUSED = [
     *((int, value) for value in ("1", 1.0, True, None, 10**5000)),
     *((float, value) for value in (NAN, float("inf"), 2**53 + 1, Decimal("0.1"))),
     *((Any, value) for value in (date.min, b"a", (1,), {1}, {1: "a"}, Decimal(1), Level.HIGH, [NAN], Line(Decimal(1)))),
+    (Any, [frozendict(a=1)]),
+    (frozendict[str, Any], frozendict(a=Level.HIGH)),
     (float | None, NAN),
     (Decimal, Decimal("NaN")),
     (Decimal, "0.10"),
@@ -218,7 +221,10 @@ def test_what_would_change_is_refused_as_an_argument_and_as_a_result(local, anno
 
 @pytest.mark.parametrize(
     "annotation",
-    [Plain, HoldsPlain, list[Plain], Callable[[], int], Iterable[int], complex, Line | Entity, dict[Point, int], "a |"],
+    [
+        *(Plain, HoldsPlain, list[Plain], Callable[[], int], Iterable[int], complex, Line | Entity, "a |"),
+        *(dict[Point, int], frozendict[Point, int]),
+    ],
     ids=str,
 )
 def test_an_annotation_that_cannot_be_carried_is_refused_at_decoration(local, annotation):
@@ -249,6 +255,7 @@ def test_a_time_in_the_repeated_hour_keeps_its_instant_and_offset(local, fold):
         (datetime, "tomorrow", "should be a datetime, got str ('tomorrow')."),
         (int, None, "should be an int, got None."),
         (list[float], [NAN], "holds NaN or infinity, which JSON cannot carry."),
+        (frozendict[str, float], frozendict(a=NAN), "holds NaN or infinity, which JSON cannot carry."),
         (str, "\ud800", "holds a lone surrogate, which is not valid Unicode."),
         (Sequence[date], (), "should be a Sequence[date], got tuple (()): it would arrive as list ([])."),
         (list[int], ["a"], "should be a list[int], got list (['a']): Expected `int`, got `str` - at `$[0]`."),

@@ -65,6 +65,11 @@ def test_calls_that_mean_the_same_share_an_entry(app, cache):
     assert f(1) == 6
 
 
+def test_a_frozendict_has_the_key_of_an_equal_dict(local):
+    f = counting(local)
+    assert [f(frozendict(a=1, b=2)), f({"b": 2, "a": 1}), f(frozendict(a=2))] == [1, 1, 2]
+
+
 def test_values_that_differ_have_different_keys(local):
     f, noon = counting(local), datetime(2030, 1, 1, 12)
     values = [None, "None", 1, 1.0, Decimal(1), Size.SMALL, b"1", [1], (1,), {1}, {1: 1}, {"1": 1}, [], (), {}, set()]

@@ -100,6 +100,11 @@ def test_what_has_a_part_that_can_be_changed_is_copied(local, part):
     assert len({id(found[0]) for found in hits(local, (part,), tuple[type(part), ...])}) == 3
 
 
+def test_a_frozendict_is_shared_unless_a_value_in_it_can_be_changed(local):
+    assert len(set(map(id, hits(local, frozendict(a=(TEXT,)), frozendict[str, tuple[str]])))) == 1
+    assert len(set(map(id, hits(local, frozendict(a=[TEXT]), frozendict[str, list[str]])))) == 3
+
+
 def test_a_shared_value_is_for_one_type_and_goes_with_its_entry():
     app = App("memory://", cache="memory://")
     hits(app.cache, (TEXT,), tuple[str, ...])

@@ -14,7 +14,7 @@ from stoker.cache.shelf import MISSING
 from stoker.codec import ValueCodec, result_codec
 from stoker.errors import ConfigError, TooLarge
 from stoker.loops import run_to_end
-from stoker.task import declaring_scope
+from stoker.signatures import awaits_import, declaring_scope
 from stoker.threads import without_loop
 from stoker.twins import in_thread
 lazy from stoker.cache import Cache
@@ -49,9 +49,10 @@ class Cached[**P, R, T]:
         self._is_async = inspect.iscoroutinefunction(function)
         self._key_of = naming(self.name, function, key)
         self._has_warned = False
-        # An annotation may name a class further down the module. Then it is checked on first use.
-        with suppress(NameError):
-            self._codec = result_codec(self.name, function, declaring_scope(function))
+        # An annotation may name a lazy import, or a class further down. Then it is checked on first use.
+        if not awaits_import(function):
+            with suppress(NameError):
+                self._codec = result_codec(self.name, function, declaring_scope(function))
         if key is None:
             _claim_name(cache.declared, self.name, function)
 

@@ -40,7 +40,7 @@ def identity(value: Any, depth: int = MAX_DEPTH) -> str:
     depth -= 1
     if kind is list or kind is tuple:
         return ("[%s]" if kind is list else "(%s)") % _joined(value, depth)
-    if kind is dict:
+    if kind is dict or kind is frozendict:
         return "{%s}" % _pairs(value.items(), depth)  # noqa: UP031
     if kind is set or kind is frozenset:
         return f"set({','.join(sorted([identity(item, depth) for item in value]))})"
@@ -68,6 +68,8 @@ def surroundings(function: Any) -> str:
 def _is_constant(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(_is_constant, value))
+    if type(value) is frozendict:
+        return all(map(_is_constant, value.items()))
     return type(value) in _BY_REPR or issubclass(type(value), Enum)
 
 

@@ -11,6 +11,7 @@ from stoker.cache.identity import LITERALS, NoIdentity, identity, surroundings
 from stoker.cache.keys import checked_key
 from stoker.codec import MAX_DEPTH, as_json_value
 from stoker.errors import InvalidArguments, TooLarge
+from stoker.signatures import outline
 from stoker.templates import Template
 
 KeyOf = Callable[[tuple[Any, ...], dict[str, Any]], str]
@@ -36,7 +37,7 @@ def naming(name: str, function: Callable[..., Any], key: str | Callable[..., str
 
 class _Parameters:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._name, self._signature = name, inspect.signature(function)
+        self._name, self._signature = name, outline(function)
         self._surroundings = surroundings(function)
         self._all = list(self._signature.parameters.values())
         self.names = list(self._signature.parameters)

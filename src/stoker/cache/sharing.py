@@ -12,6 +12,7 @@ from stoker.codec.changes import fields_of
 from stoker.codec.models import is_model
 
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes, date, datetime, time, timedelta, Decimal, UUID))
+_FROZEN = (tuple, frozenset, frozendict)
 _OPEN_PARTS_OF_A_MODEL = ("__pydantic_extra__", "__pydantic_private__")
 
 
@@ -32,13 +33,14 @@ def size_if_immutable(value: object) -> int | None:
         attributes = getattr(part, "__dict__", {})
         size += sys.getsizeof(attributes) if attributes else 0
         parts += attributes.values()
-        parts += part if isinstance(part, tuple | frozenset) else (fields_of(part) or {}).values()
+        parts += part if isinstance(part, _FROZEN) else (fields_of(part) or {}).values()
+        parts += part.values() if isinstance(part, frozendict) else ()
     return size
 
 
 @functools.lru_cache(1000)
 def _is_frozen(kind: Any) -> bool:
-    if issubclass(kind, tuple | frozenset):
+    if issubclass(kind, _FROZEN):
         return not kind.__dictoffset__
     # What a cached property works out is kept on the instance, frozen or not.
     if any(isinstance(member, functools.cached_property) for base in kind.__mro__ for member in vars(base).values()):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from pathlib import PurePath
-from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -86,7 +85,7 @@ def _depth(info: object, known: dict[int, float]) -> float:
 
 
 def _check_carried(part: object) -> None:
-    if isinstance(part, types.DictType) and isinstance(part.key_type, _NO_KEY_FORM):
+    if isinstance(part, types.DictType | types.FrozenDictType) and isinstance(part.key_type, _NO_KEY_FORM):
         raise TypeError("the keys of a dict must have a form as text, as str, int, UUID, enums and dates do")
     if isinstance(part, types.CustomType):
         if models.is_model(part.cls):
@@ -113,7 +112,7 @@ def _has_loose_equality(part: object) -> bool:
 def admits_class(annotation: Any, value: object) -> bool:
     """Whether the value is of a class that the annotation names, whatever else may be wrong with it."""
     origin, parts = get_origin(annotation), get_args(annotation)
-    if origin in (Annotated, Union, UnionType):
+    if origin in (Annotated, Union):
         return any(admits_class(part, value) for part in (parts[:1] if origin is Annotated else parts))
     kind = origin or annotation
     if isinstance(kind, type) and issubclass(kind, dict):  # isinstance refuses a TypedDict

@@ -6,7 +6,6 @@ import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -19,6 +18,7 @@ from stoker.codec.changes import is_plain
 from stoker.codec.nesting import MAX_DEPTH, is_deeper
 from stoker.codec.values import UNREADABLE, ValueCodec, as_json_value, encode_json
 from stoker.errors import ConfigError, InvalidArguments
+from stoker.signatures import annotated, resolve
 
 _Parameter = inspect.Parameter
 _VARIADIC = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
@@ -50,26 +50,9 @@ def plain_json_values(raw: bytes) -> dict[str, Any]:
     return values
 
 
-def _globals_of(function: Any) -> dict[str, Any]:
-    function = inspect.unwrap(function)
-    if isinstance(function, functools.partial):
-        return _globals_of(function.func)
-    return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
-
-
-def _resolve(task: str, annotation: Any, scope: dict[str, Any], local_names: Mapping[str, Any]) -> Any:
-    if annotation is _Parameter.empty:
-        return Any
-    holder = SimpleNamespace(__annotations__={"value": annotation})
-    try:
-        return typing.get_type_hints(holder, scope, dict(local_names), include_extras=True)["value"]
-    except (AttributeError, SyntaxError, TypeError) as error:
-        raise ConfigError(f"{task}: the annotation {annotation!r} cannot be resolved: {error}.") from None
-
-
 def result_codec(name: str, function: Callable[..., Any], local_names: Mapping[str, Any]) -> ValueCodec:
     """Raises NameError as `Signature` does."""
-    result = _resolve(name, inspect.signature(function).return_annotation, _globals_of(function), local_names)
+    result = resolve(name, annotated(function).return_annotation, function, local_names)
     return ValueCodec(f"{name}: the result", None if result in (typing.NoReturn, typing.Never) else result)
 
 
@@ -78,14 +61,13 @@ class Signature:
 
     def __init__(self, task: str, function: Callable[..., Any], local_names: Mapping[str, Any]) -> None:
         self._task = task
-        self._signature = inspect.signature(function)
+        self._signature = annotated(function)
         self.parameters = self._signature.parameters
-        scope = _globals_of(function)
         self.result = result_codec(task, function, local_names)
         self._other_keywords = ""  # the name of a ** parameter
         self._codecs: dict[str, ValueCodec] = {}
         for name, parameter in self.parameters.items():
-            annotation = _resolve(task, parameter.annotation, scope, local_names)
+            annotation = resolve(task, parameter.annotation, function, local_names)
             if parameter.kind is _Parameter.VAR_POSITIONAL:
                 annotation = tuple[annotation, ...]  # type: ignore[valid-type]
             elif parameter.kind is _Parameter.VAR_KEYWORD:

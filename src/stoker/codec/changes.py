@@ -20,6 +20,7 @@ Change = tuple[Any, Any]
 
 # Under Any these arrive as they are, or as something unequal. UnsetType stands for an argument that was not given.
 _SCALARS = {type(None), bool, int, float, str, bytes, date, datetime, timedelta, timezone, Decimal, UUID, UnsetType}
+_DICTS = (dict, frozendict)
 
 
 def is_plain(value: Any) -> bool:
@@ -114,7 +115,7 @@ def _reading(moment: datetime | time) -> object:
 
 def _paired_parts(sent: Any, arrived: Any) -> Iterable[Change] | None:
     """None unless they are collections of one kind and size."""
-    kinds = (list, tuple, dict, set | frozenset)
+    kinds = (list, tuple, _DICTS, set | frozenset)
     if not any(isinstance(sent, kind) and isinstance(arrived, kind) for kind in kinds) or len(sent) != len(arrived):
         return None
     pairs = list(zip(sent, arrived, strict=True))
@@ -122,7 +123,7 @@ def _paired_parts(sent: Any, arrived: Any) -> Iterable[Change] | None:
         return pairs
     equals = {key: key for key in arrived}
     pairs = [(key, equals.get(key, beside)) for key, beside in pairs]
-    return pairs + [(sent[key], arrived[other]) for key, other in pairs if isinstance(sent, dict)]
+    return pairs + [(sent[key], arrived[other]) for key, other in pairs if isinstance(sent, _DICTS)]
 
 
 def has_nan(value: Any) -> bool:
@@ -137,5 +138,5 @@ def has_nan(value: Any) -> bool:
             if isinstance(part, list | tuple | set | frozenset):
                 parts += part
             else:
-                parts += (part if isinstance(part, dict) else fields_of(part) or {}).values()
+                parts += (part if isinstance(part, _DICTS) else fields_of(part) or {}).values()
     return False

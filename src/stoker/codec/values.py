@@ -49,6 +49,11 @@ class ValueCodec:
             raise ConfigError(
                 f"{what} is annotated {describe(annotation)}, which cannot be carried: {error}. {advice}"
             ) from None
+        except RecursionError:
+            raise ConfigError(
+                f"{what} is annotated {describe(annotation)}, which cannot be carried: a `type` alias in it names "
+                "itself. Use Any for plain JSON, or a dataclass that holds itself."
+            ) from None
         self._is_untyped = traits.is_untyped
         self.trusts_equality = not (traits.is_untyped or traits.has_loose_equality)
         self.may_be_deep = traits.depth > MAX_DEPTH

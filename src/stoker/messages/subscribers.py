@@ -13,6 +13,7 @@ from stoker.errors import ConfigError, Fatal, Unsupported
 from stoker.messages.pace import Pace
 from stoker.options import QueueOptions, cascade, checked
 from stoker.running import current_run
+from stoker.signatures import annotated
 lazy from stoker.app import App
 
 Parser = Callable[[Any, Any], Any]
@@ -81,7 +82,7 @@ def _parsing() -> Iterator[None]:
 
 def _as_task(owner: str, function: Callable[..., Any], parser: Parser | None) -> Callable[..., Any]:
     """A function of `data`, which takes its types from the handler's."""
-    signature = inspect.signature(function)
+    signature = annotated(function)
     first, second, *_ = (*signature.parameters.values(), None, None)
     wants_context = second is not None and second.name == "context"
     checks.takes(owner, function, *("message", "context")[: 1 + wants_context])

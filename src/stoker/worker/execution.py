@@ -93,7 +93,7 @@ def merged_context(values: list[Any]) -> Any:
     values = [value for value in values if value is not None]
     if len(values) == 1:
         return values[0]
-    if not all(isinstance(value, dict) for value in values):
+    if not all(isinstance(value, dict | frozendict) for value in values):
         raise ConfigError("An app with several lifespans needs each to yield a dict, or nothing.")
     return {key: item for value in values for key, item in value.items()}
 

@@ -26,6 +26,7 @@ from stoker.engine.formats import RunError, read_notes, read_options, stamp_of
 from stoker.errors import ConfigError, InvalidArguments
 from stoker.job import Job
 from stoker.prepared import Prepared
+from stoker.signatures import outline
 from stoker.stores.rows import ACTIVE, CANCELLED, COMPLETED, FAILED, Row
 lazy from stoker.app import App
 lazy from stoker.task import Task
@@ -147,7 +148,7 @@ class Declared:
 
 def _parameters_of(task: DjangoTask[..., Any]) -> list[inspect.Parameter]:
     """With no annotations, which Django does not hold arguments to, and which may not resolve at run time."""
-    parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+    parameters = list(outline(task.func).parameters.values())[task.takes_context :]
     if hasattr(task.func, "__wrapped__"):  # a decorator may supply any of them
         parameters = [
             p.replace(default=None) if p.default is p.empty and p.kind not in _VARIADIC else p for p in parameters
