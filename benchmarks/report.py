@@ -40,7 +40,7 @@ def _sections(results: Results) -> Iterator[list[str]]:
 
 def _medians(results: Results, store: str) -> list[list[str]]:
     systems = results.rounds[store]
-    taken = {figure for figures in systems.values() for figure in figures}
+    taken = {*figures for figures in systems.values()}
     columns = [figure for measure in MEASURES for figure in sorted(taken) if measure_of(figure) == measure]
     rows = [["", *columns, "backlog"]]
     for name in filter(systems.__contains__, SYSTEMS):

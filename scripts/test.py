@@ -6,7 +6,7 @@ import sys
 import environment
 
 # Most tests wait on other processes, so a core can serve two. A later -n overrides this one.
-cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+cores = os.process_cpu_count() or 1
 
 environment.prepare("test")
 os.chdir(environment.ROOT)

@@ -115,7 +115,7 @@ class Batch:
             self._stand_ins |= {id: holder for id, key in keys.items() if (holder := holders[key].decode()) != id}
             wave = [job_id for job_id in wave if job_id not in self._stand_ins]
             self._chosen.update(wave)
-            parents = {parent for job_id in wave for parent in self._parents.get(job_id, ())}
+            parents = {*self._parents.get(job_id, ()) for job_id in wave}
             wave = sorted(p for p in parents if p in self._rows and p not in self._chosen and p not in self._stand_ins)
 
     def _chosen_rows(self) -> tuple[list[Row], list[Row]]:
@@ -165,7 +165,7 @@ class Batch:
     def rows_to_commit(self) -> tuple[list[Row], dict[str, bytes]]:
         """With the records that keep retention from taking a parent before its dependant is linked."""
         rows, dependants = self._chosen_rows()
-        awaited = {parent for parents in self._parents.values() for parent in parents}
+        awaited = {*parents for parents in self._parents.values()}
         for row in rows:
             if row.id in awaited:
                 row.notes = replace(read_notes(row.notes), is_awaited=True).encode()

@@ -63,7 +63,7 @@ class Bridge[Item, Answer]:
 
     async def _serve(self, callers: list[tuple[list[Item], asyncio.Future[list[Answer]]]]) -> None:
         try:
-            answers = await in_thread(self._call, [item for items, _ in callers for item in items])
+            answers = await in_thread(self._call, [*items for items, _ in callers])
         except Exception as error:
             if isinstance(error, StoreUnavailable):
                 # Those behind have been waiting on the same outage, and are due their answer in time too.

@@ -136,7 +136,7 @@ def log_to_stderr(level: str, log_format: str | None = None) -> None:
         to_stderr.setFormatter(formatter)
         logging.basicConfig(level=level.upper(), handlers=[to_stderr])
     named = [logger for logger in list(root.manager.loggerDict.values()) if isinstance(logger, logging.Logger)]
-    for handler in [handler for logger in (root, *named) for handler in logger.handlers]:
+    for handler in [*logger.handlers for logger in (root, *named)]:
         handler.addFilter(_mark_and_mask)
         if log_format and getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
             handler.setFormatter(formatter)

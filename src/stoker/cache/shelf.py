@@ -17,7 +17,7 @@ from stoker.errors import InvalidArguments, TooLarge
 from stoker.stores.clock import SECOND
 
 OVERHEAD = 128  # bytes counted for an entry beside its key and value
-MISSING = object()
+MISSING = sentinel("MISSING")
 
 
 class Entry(Struct, array_like=True, frozen=True, gc=False):

@@ -138,8 +138,8 @@ def foreign_constraints(annotation: Any) -> list[object]:
         if id(part := pending.pop()) not in seen:
             seen[id(part)] = part
             pending += [*get_args(part), *[getattr(part, name) for name in _ALIASES if hasattr(part, name)]]
-    marks = [mark for part in seen.values() if get_origin(part) is Annotated for mark in part.__metadata__]
-    return [constraint for mark in marks for constraint in models.constraints_in(mark)]
+    marks = [*part.__metadata__ for part in seen.values() if get_origin(part) is Annotated]
+    return [*models.constraints_in(mark) for mark in marks]
 
 
 def describe(annotation: Any) -> str:

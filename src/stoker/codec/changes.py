@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -35,7 +34,7 @@ def is_plain(value: Any) -> bool:
     for kind in set(map(type, parts)) - _SCALARS:
         if (opened := _opener(kind)) is None:
             return False
-        if not is_plain([*chain.from_iterable([opened(part) for part in parts if type(part) is kind])]):
+        if not is_plain([*opened(part) for part in parts if type(part) is kind]):
             return False
     return True
 

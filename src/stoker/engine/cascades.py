@@ -44,7 +44,7 @@ class Cascade:
         records = {job_id: parent_of(draft, job_id) for job_id in parents}
         if len(records) > 1 and sum([parent.reach for parent in records.values()]) > WIDEST:
             raise TooWide
-        draft.load([key for job_id, parent in records.items() if parent.pages for key in parent.page_keys(job_id)])
+        draft.load([*parent.page_keys(job_id) for job_id, parent in records.items() if parent.pages])
         draft.load({INPUTS + each for job_id, parent in records.items() for each in parent.waiting(draft, job_id)})
 
     def _dependants(self, job_id: str, parent: Parent) -> Iterator[tuple[str, Inputs]]:

@@ -121,7 +121,7 @@ def parent_of(draft: Draft, job_id: str) -> Parent:
 def load(draft: Draft, dependants: Sequence[Row]) -> list[str]:
     """Fetch all that linking these jobs needs. Returns the parents that do not exist."""
     draft.load([INPUTS + row.id for row in dependants])
-    ids = {job_id for row in dependants if not inputs_of(draft, row.id).total for job_id in parents_of(row)}
+    ids = {*parents_of(row) for row in dependants if not inputs_of(draft, row.id).total}
     ids.difference_update(draft.adds)
     draft.load([PARENTS + job_id for job_id in ids])
     unlinked = [job_id for job_id in ids if not parent_of(draft, job_id).links]
@@ -152,7 +152,7 @@ def link(draft: Draft, row: Row) -> Inputs:
 
 def check_fan_out(draft: Draft, dependants: Sequence[Row]) -> None:
     """A parent's ending reaches all of its dependants in one step, which must stay within the store's time."""
-    for job_id in {job_id for row in dependants for job_id in parents_of(row)}:
+    for job_id in {*parents_of(row) for row in dependants}:
         if (parent := parent_of(draft, job_id)).links > MAX_DEPENDANTS and parent.status != COMPLETED:
             raise TooLarge(f"Up to {MAX_DEPENDANTS:,} jobs can wait for job {job_id}, and nothing was stored.")
 

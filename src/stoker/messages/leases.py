@@ -158,7 +158,7 @@ class Leases:
                 return None
             return self.app.retaining(moves.interrupted(row, later, "Its lease ran out", lost=True))
 
-        ids = [subject for _, subject in of_messages] + [job_id for name in claimants for job_id in store.held(name)]
+        ids = [subject for _, subject in of_messages] + [*store.held(name) for name in claimants]
         made = self.move(list(store.get(ids).values()), take_back) if ids else {}
         writes = [Write(self.reminder(due, subject), None) for due, subject in seen_to]
         for due, name in of_claimants:

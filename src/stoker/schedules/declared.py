@@ -50,7 +50,7 @@ def alive(store: Store, workers: Iterable[str]) -> set[str]:
 
 
 def declarers(states: Iterable[State | None]) -> list[str]:
-    return [worker for state in states if state for workers in state.declarers.values() for worker in workers]
+    return [*workers for state in states if state for workers in state.declarers.values()]
 
 
 def enlist(

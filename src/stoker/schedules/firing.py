@@ -103,7 +103,7 @@ class Firing:
         if self._revision != (revision := app.revision):
             self._to_enlist.update(list(declarations))
             self._revision = revision
-        alive = declared.alive(self._store, [worker for workers in self._rivals.values() for worker in workers])
+        alive = declared.alive(self._store, [*workers for workers in self._rivals.values()])
         self._to_enlist.update([name for name, workers in self._rivals.items() if alive.isdisjoint(workers)])
         names = sorted(self._to_enlist)
         for start in range(0, len(names), _BATCH):

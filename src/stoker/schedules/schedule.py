@@ -240,7 +240,7 @@ class Schedule:
         limit, state, store = checks.whole("limit", limit), self.refresh()._state, self._app.store
         count = min(state.pages, RUN_PAGES, -(-limit // RUNS_PER_PAGE))
         pages = store.read([page_record(self.name, state.pages - back) for back in range(1, count + 1)])
-        ids = [job_id for page in pages.values() for job_id in page.decode().split()] + state.recent
+        ids = [*page.decode().split() for page in pages.values()] + state.recent
         ids = sorted(set(ids), reverse=True)[: min(limit, RUN_PAGES * RUNS_PER_PAGE)]
         rows = store.get(ids) if ids else {}
         return [Job(self._app, rows[job_id]) for job_id in ids if job_id in rows]

@@ -139,7 +139,7 @@ def serve(
         access_log=access_log,
         server_header=False,
         proxy_headers=bool(proxies),
-        forwarded_allow_ips=[form for network in proxies for form in _forms_of(network)],
+        forwarded_allow_ips=[*_forms_of(network) for network in proxies],
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE,
         timeout_graceful_shutdown=_GRACE,

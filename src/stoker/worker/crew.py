@@ -27,7 +27,7 @@ _TIME_TO_HEED_CANCEL = 0.5
 _IDLE_LIFE = 60.0
 _TIME_TO_TIDY = 30.0
 _TIME_TO_START = 60.0
-_MOST_STARTING = max(os.cpu_count() or 1, 2)
+_MOST_STARTING = max(os.process_cpu_count() or 1, 2)
 
 
 def cells_for(config: WorkerConfig) -> int:

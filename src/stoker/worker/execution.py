@@ -95,7 +95,7 @@ def merged_context(values: list[Any]) -> Any:
         return values[0]
     if not all(isinstance(value, dict | frozendict) for value in values):
         raise ConfigError("An app with several lifespans needs each to yield a dict, or nothing.")
-    return {key: item for value in values for key, item in value.items()}
+    return {**value for value in values}
 
 
 @asynccontextmanager

@@ -65,7 +65,7 @@ class Lookout:
     def _look_for_strays(self) -> float:
         """Warn of our tasks' jobs on queues that no worker serves, and say how long that took."""
         app, store = self._app, self._app.store
-        served = {queue for worker in live_workers(store) for queue in worker.queues}.union(self._config.queues)
+        served = {*worker.queues for worker in live_workers(store)}.union(self._config.queues)
         began = time.monotonic()
         # By queue alone: with names, some stores would read every job.
         waiting = {tally.group[0] for tally in store.tally(Filter(statuses=[WAITING]), ["queue"])}

@@ -26,7 +26,7 @@ def remember(task: Task[..., Any]) -> None:
 
 
 def discover(imports: Iterable[str]) -> None:
-    names = [name for config in apps.get_app_configs() for name in _task_modules(config.name, config.path)]
+    names = [*_task_modules(config.name, config.path) for config in apps.get_app_configs()]
     for name in filter(None, [*imports, *names, getattr(settings, "ROOT_URLCONF", None)]):
         import_module(name)
     # A task that was declared for another backend can still be sent here, with `using(backend=...)`.

@@ -141,7 +141,7 @@ class Link:
 
     def by_id(self, collection: Collection[Document], ids: Sequence[str], **options: Any) -> list[Document]:
         parts = in_parts(ids)
-        return [found for part in parts for found in self.find(collection, {"_id": {"$in": part}}, **options)]
+        return [*self.find(collection, {"_id": {"$in": part}}, **options) for part in parts]
 
     def aggregate(self, collection: Collection[Document], stages: list[Document], **options: Any) -> list[Document]:
         return collection.aggregate(stages, self.session, batchSize=1 << 20, **options).to_list()

@@ -54,8 +54,8 @@ def stale_among(link: Link, read: Read, moves: Sequence[Move]) -> set[str]:
 
 
 def plan_steps(link: Link, read: Read, steps: Sequence[Step], now: int) -> Plan:
-    records = read(link, link.records, list({key for step in steps for key in step.expect}), None)
-    stale = stale_among(link, read, [move for step in steps for move in step.moves])
+    records = read(link, link.records, list({*step.expect for step in steps}), None)
+    stale = stale_among(link, read, [*step.moves for step in steps])
     plan = Plan(now=now)
     for step in steps:
         holds = all(value_of(records.get(key), now) == value for key, value in step.expect.items())

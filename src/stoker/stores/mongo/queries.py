@@ -54,7 +54,7 @@ def parts_of(link: Link, where: Filter, now: int) -> list[Part]:
     pairs = [(status, status) for status in statuses] + [(DELAYED, WAITING)] * (WAITING in statuses)
     # These are few, one or two for each queue and lane. Named one by one, they can be merged in order.
     spans = [{"shelf": {"$gte": str(WAITING), "$lt": str(BLOCKED)}}, {"shelf": {"$gte": str(FINISHED[0])}}]
-    known = [shelf for span in spans for shelf in link.distinct(link.jobs, "shelf", span)]
+    known = [*link.distinct(link.jobs, "shelf", span) for span in spans]
     parts = []
     for stored_as, shown_as in pairs:
         if stored_as in (BLOCKED, ACTIVE):
@@ -112,7 +112,7 @@ def page(link: Link, where: Filter, order: Order, after: Position | None, limit:
     elif order.field == "finished_at":
         found = _page_by_end(link, parts, order, after, limit)
     else:
-        found = [document for part in parts for document in _page_of(link, part, order, after, limit)]
+        found = [*_page_of(link, part, order, after, limit) for part in parts]
     # A row that moved between two of the reads comes only once.
     rows = load_rows({document["_id"]: document for document in found}.values(), now)
     return sorted(rows, key=order.position, reverse=order.descending)[:limit]
@@ -127,19 +127,19 @@ def _page_by_id(link: Link, parts: list[Part], order: Order, after: Position | N
         return link.find(link.jobs, match | beyond, sort=sort, limit=limit, hint=index, allow_disk_use=True)
 
     setbacks, others = _split_at(FAILED, parts)
-    groups = _in_groups([shelf for part in setbacks for shelf in part.indexed["shelf"]["$in"]])
+    groups = _in_groups([*part.indexed["shelf"]["$in"] for part in setbacks])
     rest = setbacks[0].rest if setbacks else {}
     if any(_count_up_to(link, part.indexed, _FEW) == _FEW for part in (parts if rest and len(groups) > 1 else others)):
         # All in one walk. Apart, one whose matches lie far ahead would walk there again for each page of another.
         return read({"$or": [part.indexed | part.rest for part in parts]}, BY_ID)
-    found = [document for group in groups for document in read({"shelf": group, **rest}, SETBACKS)]
-    return found + [document for part in others for document in read(part.indexed | part.rest, SHELVES)]
+    found = [*read({"shelf": group, **rest}, SETBACKS) for group in groups]
+    return found + [*read(part.indexed | part.rest, SHELVES) for part in others]
 
 
 def _page_by_end(link: Link, parts: list[Part], order: Order, after: Position | None, limit: int) -> list[Document]:
     """Every live row ties at 0, so their order is that of their ids."""
     finished, live = _split_at(FINISHED[0], parts)
-    found = [document for part in finished for document in _page_of(link, part, order, after, limit)]
+    found = [*_page_of(link, part, order, after, limit) for part in finished]
     if after is not None and after[0] == 0:
         return found + _page_by_id(link, live, order, after[1:], limit)
     is_past_live = after is not None and (after[0] < 0) == order.descending

@@ -55,7 +55,7 @@ class Carrier:
             while in_flight:
                 self._land(in_flight, stored)
         finally:
-            stored += [row for call, _, rows in in_flight if call.future.exception() is None for row in rows]
+            stored += [*rows for call, _, rows in in_flight if call.future.exception() is None]
 
     def _land(self, in_flight: deque[tuple[Call, float, list[Row]]], stored: list[Row]) -> None:
         call, deadline, rows = in_flight.popleft()

@@ -52,7 +52,7 @@ class DeadLetters:
                     break
             yield letters
         finally:
-            self._carrier.defer([receipt for receipts in letters.receipts.values() for receipt in receipts], 0)
+            self._carrier.defer([*receipts for receipts in letters.receipts.values()], 0)
 
     def with_ids(self, ids: Collection[str]) -> AbstractContextManager[Letters]:
         wanted = set(ids)

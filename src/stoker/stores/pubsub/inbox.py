@@ -251,7 +251,7 @@ class Inbox:
             if leaving:
                 self._carrier.publish([hold.row for hold in leaving])
                 self.expect_more()
-                done += [receipt for hold in leaving for receipt in hold.receipts]
+                done += [*hold.receipts for hold in leaving]
                 leaving = []
             self._carrier.acknowledge(done)
             done = []
@@ -273,9 +273,9 @@ class Inbox:
             for unclaimed in self._unclaimed.values():
                 while unclaimed and now - unclaimed[0].since > _KEPT_UNCLAIMED:
                     self._leaving.append(unclaimed.popleft())
-            holds = [hold for some in (self.held, *self._settling) for hold in some.values()] + self._waiting()
+            holds = [*some.values() for some in (self.held, *self._settling)] + self._waiting()
         if due := [hold for hold in holds if now - (hold.renewed_at or hold.since) >= min(lease, FIRST_LEASE) / 5]:
-            receipts = [receipt for hold in due for receipt in hold.receipts]
+            receipts = [*hold.receipts for hold in due]
             self._carrier.defer(receipts, math.ceil(lease), min(lease / 3, self._link.timeout))
             for hold in due:
                 hold.renewed_at = now
@@ -296,5 +296,5 @@ class Inbox:
             self._leaving += self._waiting()
             self._sleeping, self._unclaimed = [], {}
             # As they are, since a new message would hide a loss that has not been counted.
-            self._deferrals[0] = [receipt for hold in self.held.values() for receipt in hold.receipts]
+            self._deferrals[0] = [*hold.receipts for hold in self.held.values()]
         self.flush()

@@ -60,6 +60,6 @@ class Outbox:
 
     def _publish(self, parcels: Mapping[str, _Parcel]) -> None:
         if parcels:
-            self._carrier.publish([row for parcel in parcels.values() for row in parcel.new], are_new=True)
-            self._carrier.publish([row for parcel in parcels.values() for row in parcel.again])
+            self._carrier.publish([*parcel.new for parcel in parcels.values()], are_new=True)
+            self._carrier.publish([*parcel.again for parcel in parcels.values()])
             self._state.change([Step(writes=[Write(key, None) for key in parcels])])

@@ -178,8 +178,8 @@ class PubSubStore(Store):
         return tally_rows(self.find(where, Order()), by, sums)
 
     def change(self, steps: Sequence[Step]) -> list[bool]:
-        moves = [move for step in steps for move in step.moves]
-        self._check_sizes([row for step in steps for row in step.adds])
+        moves = [*step.moves for step in steps]
+        self._check_sizes([*step.adds for step in steps])
         inboxes = list(self._inboxes.values()) if any(move.old.status == ACTIVE for move in moves) else []
         moved: set[str] = set()
         with ExitStack() as stack:
@@ -190,7 +190,7 @@ class PubSubStore(Store):
                 current.update(stack.enter_context(inbox.settling([move.old for move in moves], moved)))
             applied = self._apply(steps, [all(move.old.id in current for move in step.moves) for step in steps])
             moved |= {move.old.id for step, done in zip(steps, applied, strict=True) if done for move in step.moves}
-            self._carrier.acknowledge([receipt for job_id in moved for receipt in letters.receipts.pop(job_id, ())])
+            self._carrier.acknowledge([*letters.receipts.pop(job_id, ()) for job_id in moved])
         for inbox in inboxes:
             with suppress(StokerError):  # the steps stand, and the next exchange tells of the fault
                 inbox.flush()
@@ -203,8 +203,8 @@ class PubSubStore(Store):
         with_records = [place for place, step in enumerate(steps) if applied[place] and (step.expect or step.writes)]
         plain = [step for place, step in enumerate(steps) if applied[place] and not (step.expect or step.writes)]
         if plain:
-            self._carrier.publish([row for step in plain for row in step.adds], are_new=True)
-            self._carrier.publish(_following([move for step in plain for move in step.moves]))
+            self._carrier.publish([*step.adds for step in plain], are_new=True)
+            self._carrier.publish(_following([*step.moves for step in plain]))
         if with_records:
             self.settings.need_records(_RECORDS)
             assert self._outbox is not None

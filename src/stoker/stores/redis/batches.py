@@ -91,7 +91,7 @@ def _of_like_moves(moves: list[Move], blobs: Blobs) -> Batch:
     statuses = (WAITING, DELAYED) if was in (WAITING, DELAYED) else (was,)
     lane = layout.lane_name(first.old.queue, first.old.lane)
     leaves = [Entry(layout.index_key("id", status, lane)) for status in statuses]
-    leaves += [entry for status in statuses for entry in _entries(olds, status)]
+    leaves += [*_entries(olds, status) for status in statuses]
     batch = Batch([row.id for row in olds], [row.token for row in olds], leaves)
     if was == ACTIVE and (first.drop or first.new.status != ACTIVE):
         batch.worker = first.old.worker

@@ -13,10 +13,10 @@ def request_for(steps: Sequence[Step], now: int, blobs: Blobs) -> dict[str, Any]
     expected = [(key, value, n) for n, step in numbered for key, value in step.expect.items()]
     written = {write.key: (write, n) for n, step in numbered for write in step.writes}
     records = [None if w.value is None else layout.pack_record(w.value, w.expires_at) for w, _ in written.values()]
-    moves = batches.of_moves([move for step in steps for move in step.moves], blobs)
+    moves = batches.of_moves([*step.moves for step in steps], blobs)
     return {
         "steps": len(steps),
-        "batches": moves + batches.of_adds([row for step in steps for row in step.adds], blobs),
+        "batches": moves + batches.of_adds([*step.adds for step in steps], blobs),
         "moved": {move.old.id: n for n, step in numbered for move in step.moves},
         "added": {row.id: n for n, step in numbered for row in step.adds},
         "expected": {

@@ -79,7 +79,7 @@ def shelves(where: Filter, now: int, layout: Layout) -> list[Shelf]:
 
 def _joined(separator: str, parts: Sequence[Statement], each: str = "{}", whole: str = "{}") -> Statement:
     text = whole.replace("{}", separator.join([each.replace("{}", part.text) for part in parts]))
-    return Statement(text, [param for part in parts for param in part.params])
+    return Statement(text, [*part.params for part in parts])
 
 
 def _within(whole: str, part: Statement) -> Statement:
@@ -224,7 +224,7 @@ def page(
     keys = _sort_keys(order, chosen[0][0].layout._replace(turn=""))
     in_order = f"{{}} ORDER BY {keys} LIMIT {limit}"
     if order.field != "id" or not any(other.is_walked for other in others):
-        return _within(in_order, _union([part for table in (leader, *others) for part in table.parts(columns)]))
+        return _within(in_order, _union([*table.parts(columns) for table in (leader, *others)]))
     # The other table is walked no farther than where the leader alone fills the page. Or each page of a long read
     # would search all the rest of a table that has nothing to give just here.
     sign, no_end = (">=", "") if order.descending else ("<=", "g")

@@ -234,7 +234,7 @@ class SqlStore[S: Session](BaseSqlStore[S]):
         return applied
 
     def _apply(self, session: S, steps: Sequence[Step], now: int) -> list[bool]:
-        expected = {key for step in steps for key in step.expect}
+        expected = {*step.expect for step in steps}
         if touched := expected | {write.key for step in steps for write in step.writes}:
             session.lock_records(sorted(touched))
         # Read after taking the locks: an earlier snapshot misses a change that just committed.
@@ -252,11 +252,11 @@ class SqlStore[S: Session](BaseSqlStore[S]):
             session.put_records(puts)
         if deletes := [write.key for write in writes if write.value is None]:
             self.delete_records(session, deletes)
-        if moves := [move for step in steps for move in step.moves]:
+        if moves := [*step.moves for step in steps]:
             session.move(moves)
-        if adds := [row for step in steps for row in step.adds]:
+        if adds := [*step.adds for step in steps]:
             session.insert(adds)
-        if releases := [release for step in steps for release in step.releases]:
+        if releases := [*step.releases for step in steps]:
             session.release(releases, now)
         return applied
 

@@ -93,7 +93,7 @@ class MysqlSession(Session):
     def ask(self, texts: Iterable[str]) -> list[Answer]:
         """Send these after what was held back, in as few requests as fit, and return their own answers."""
         earlier = len(self._held_back)
-        answers = [answer for text in texts for answer in self._hold(text)]
+        answers = [*self._hold(text) for text in texts]
         return (answers + self._send())[earlier:]
 
     def _hold(self, text: str) -> list[Answer]:
@@ -180,7 +180,7 @@ class MysqlSession(Session):
         # Sorted, so that two batches that share rows lock them in the same order.
         for move in sorted(moves, key=attrgetter("old.id")):
             by_route.setdefault(tables.route_number(move), []).append(move)
-        texts = [each for route in sorted(by_route) for each in self.write.move(tables.ROUTES[route], by_route[route])]
+        texts = [*self.write.move(tables.ROUTES[route], by_route[route]) for route in sorted(by_route)]
         leaving = self.write.unpark(spots_of([move.old for move in moves]))
         arriving = self.write.park([move.new for move in moves if not move.drop])
         return texts + [(text, False) for text in (*leaving, *arriving)]

@@ -73,15 +73,15 @@ def of_steps(steps: Sequence[Step]) -> Columns:
     }
     releases = [(each.parked_on, each.count, each.token, n) for n, step in numbered for each in step.releases]
     step_of_move = {move.old.id: n for n, step in numbered for move in step.moves}
-    moves = of_moves([move for step in steps for move in step.moves])
+    moves = of_moves([*step.moves for step in steps])
     return [
-        sorted({*writes, *[key for step in steps for key in step.expect]}),
+        sorted({*writes, *[*step.expect for step in steps]}),
         *_columns(expects, 4),
         *_columns(writes.values(), 5),
         *_columns(releases, 4),
         *moves,
         [step_of_move[job_id] for job_id in moves[0]],
-        *_fields([row for step in steps for row in step.adds], tables.ADDED),
+        *_fields([*step.adds for step in steps], tables.ADDED),
         [n for n, step in numbered for _ in step.adds],
     ]
 
