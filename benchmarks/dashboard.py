@@ -15,7 +15,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benchmarks.filling import fill, store_at
 from stoker import App
@@ -25,7 +25,7 @@ _VISITS = 5
 _PARTIAL = 'data-refresh="400"'
 
 
-def visit(http: httpx.Client, label: str, path: str, follow: float, form: dict[str, str] | None = None) -> None:
+def visit(http: httpx2.Client, label: str, path: str, follow: float, form: dict[str, str] | None = None) -> None:
     times, whole, began = [], None, time.perf_counter()
     while len(times) < _VISITS or (whole is None and time.perf_counter() - began < follow):
         asked = time.perf_counter()

@@ -94,7 +94,7 @@ PEERS = (
         "graphile-worker",
         ("postgres",),
         ("single", "bulk", "drain-nothing", "pickup"),
-        ("graphile-worker@0.17",),
+        ("graphile-worker@0.18",),
         "concurrency 24, local queue 1000, batch delay 10 ms; deletes finished jobs",
         node=True,
     ),

@@ -7,6 +7,8 @@ import pytest
 from stoker.stores.urls import url
 from tests.support.places import ALL_KINDS, Place, kinds, start_or_skip
 
+pytest.register_assert_rewrite("tests.observe.tools", "tests.worker.harness")
+
 
 def _servers(module=""):
     # Imported late, so that tests on SQLite need no driver.

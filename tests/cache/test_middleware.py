@@ -1,9 +1,9 @@
-"""Cached responses, through FastAPI and httpx."""
+"""Cached responses, through FastAPI and httpx2."""
 
 import asyncio
 import itertools
 
-import httpx
+import httpx2
 import pytest
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.gzip import GZipMiddleware
@@ -44,7 +44,7 @@ class Site:
 
     def ask(self, url="/shop/1", headers=None, method="GET"):
         async def ask():
-            async with httpx.AsyncClient(transport=httpx.ASGITransport(self.api), base_url="http://shop") as client:
+            async with httpx2.AsyncClient(transport=httpx2.ASGITransport(self.api), base_url="http://shop") as client:
                 return await client.request(method, url, headers=headers)
 
         return asyncio.run(ask())

@@ -2,7 +2,7 @@ import os
 import re
 import signal
 
-import httpx
+import httpx2
 import pytest
 
 from tests.cli.shell import is_gone
@@ -51,7 +51,7 @@ def test_ctrl_c_cleans_up(shell, temporary):
 def test_serve_opens_on_a_lively_shop(shell, temporary):
     demo = shell.start("demo", "--serve", "--port", "0")
     url = wait_for(lambda: re.search(r"Ready: (\S+) ", demo.stdout), 60)[1]
-    with httpx.Client(base_url=url, timeout=30) as http:
+    with httpx2.Client(base_url=url, timeout=30) as http:
         for path, words in {
             "/jobs?q=1021&status=failed": "there is no mailbox",
             "/jobs?q=1061": "place_order</a>",  # a new order

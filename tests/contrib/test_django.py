@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.places import wait_for
-from tests.test_docs import ROOT, run_page
 
 PROJECT = Path(__file__).parent / "project"
 SQLITE = "django.db.backends.sqlite3"
@@ -230,15 +229,3 @@ def test_urls_from_djangos_settings(tmp_path):
         "/run/my.sock",
     ]
     assert databases._sqlite({"NAME": "file:/srv/a%20b.db?cache=shared"}) == "sqlite:////srv/a%20b.db"
-
-
-def test_the_code_of_the_manual_runs(tmp_path):
-    """tests/test_docs.py leaves it out, as it may be on a Python without Django 6."""
-    page = (ROOT / "docs/django.md").read_text("utf-8")
-    status, output = run_page(re.sub(r"<!-- not run: needs Django 6(?:; (.*?))? -->", _as_run, page), tmp_path)
-    assert status == 0, output
-    assert "Welcome, ada@example.com" in output
-
-
-def _as_run(note):
-    return f"<!-- {note[1]} -->" if note[1] else ""

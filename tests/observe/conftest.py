@@ -1,10 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.observe.tools")
-
-from stoker import App  # noqa: E402
-from tests.observe import shop as shop_module  # noqa: E402
-from tests.observe.tools import Statsd, Worker  # noqa: E402
+from stoker import App
+from tests.observe import shop as shop_module
+from tests.observe.tools import Statsd, Worker
 
 
 @pytest.fixture

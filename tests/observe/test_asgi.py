@@ -1,6 +1,6 @@
 import asyncio
 
-import httpx
+import httpx2
 import pytest
 from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
@@ -13,8 +13,8 @@ from tests.observe.tools import Scrape, scrape
 
 def ask(site, *paths, method="GET"):
     async def main():
-        transport = httpx.ASGITransport(site, raise_app_exceptions=False)
-        async with httpx.AsyncClient(transport=transport, base_url="http://shop") as client:
+        transport = httpx2.ASGITransport(site, raise_app_exceptions=False)
+        async with httpx2.AsyncClient(transport=transport, base_url="http://shop") as client:
             return [await client.request(method, path) for path in paths]
 
     return asyncio.run(main())

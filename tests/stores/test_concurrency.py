@@ -40,6 +40,8 @@ from .tools import (
 )
 
 shared = pytest.mark.parametrize("place", SHARED_KINDS, indirect=True)
+# Users' servers fork with threads running, whatever Python warns of.
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 forking = multiprocessing.get_context("fork")
 
 

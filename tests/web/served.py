@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-import httpx
+import httpx2
 
 from tests.support.places import wait_for
 
@@ -42,8 +42,8 @@ class Served:
 
     def client(self, source="127.0.0.1", **options):
         """A client whose address is `source`, which may be any 127.0.0.x."""
-        transport = httpx.HTTPTransport(local_address=source, verify=False)  # loading certificates is slow
-        self._clients.append(httpx.Client(base_url=self.url, transport=transport, timeout=30, **options))
+        transport = httpx2.HTTPTransport(local_address=source, verify=False)  # loading certificates is slow
+        self._clients.append(httpx2.Client(base_url=self.url, transport=transport, timeout=30, **options))
         return self._clients[-1]
 
     def stop(self):

@@ -6,7 +6,7 @@ import threading
 from datetime import datetime
 from decimal import Decimal
 
-import httpx
+import httpx2
 
 from stoker import App, Backoff, Fatal
 
@@ -42,14 +42,14 @@ def _loop():
 
 def client_of(asgi, peer="127.0.0.1", **options):
     """A client that seems to have the address `peer`."""
-    transport = httpx.ASGITransport(asgi, client=(peer, 50000))
+    transport = httpx2.ASGITransport(asgi, client=(peer, 50000))
 
     async def ask(request):
         reply = await transport.handle_async_request(request)
-        return httpx.Response(reply.status_code, headers=reply.headers, content=await reply.aread())
+        return httpx2.Response(reply.status_code, headers=reply.headers, content=await reply.aread())
 
-    blocking = httpx.MockTransport(lambda request: asyncio.run_coroutine_threadsafe(ask(request), _loop()).result())
-    return httpx.Client(base_url="http://localhost:8080", transport=blocking, **options)
+    blocking = httpx2.MockTransport(lambda request: asyncio.run_coroutine_threadsafe(ask(request), _loop()).result())
+    return httpx2.Client(base_url="http://localhost:8080", transport=blocking, **options)
 
 
 def refusal(reply, status=400):

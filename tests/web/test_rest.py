@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from urllib.parse import quote
 
-import httpx
+import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -87,8 +87,8 @@ def test_concurrent_creations_share_commits(shop, monkeypatch):
     monkeypatch.setattr(shop.store, "add", lambda rows: (sizes.append(len(rows)), add(rows))[1])
 
     async def burst():
-        transport = httpx.ASGITransport(shop.asgi(token=TOKEN))
-        async with httpx.AsyncClient(transport=transport, base_url="http://localhost", headers=BEARER) as client:
+        transport = httpx2.ASGITransport(shop.asgi(token=TOKEN))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://localhost", headers=BEARER) as client:
             return await asyncio.gather(*(client.post("/api/jobs", json={"name": "explode"}) for _ in range(50)))
 
     assert {reply.status_code for reply in asyncio.run(burst())} == {201}

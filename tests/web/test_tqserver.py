@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-import httpx
+import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,7 +26,7 @@ def client_of(app, server=None):
     async def asgi(scope, receive, send):
         await server.handle(route_for(scope["path"]), scope, dict(scope["headers"]), receive, send)
 
-    return httpx.AsyncClient(transport=httpx.ASGITransport(asgi), base_url="http://localhost")
+    return httpx2.AsyncClient(transport=httpx2.ASGITransport(asgi), base_url="http://localhost")
 
 
 def test_routes():

@@ -1,9 +1,7 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.worker.harness")
-
-from tests.worker import journal, tasks  # noqa: E402
-from tests.worker.harness import LEASE, Worker  # noqa: E402
+from tests.worker import journal, tasks
+from tests.worker.harness import LEASE, Worker
 
 
 @pytest.fixture(autouse=True)
