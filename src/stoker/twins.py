@@ -43,7 +43,8 @@ class _Threads:
         alarm.acquire()
         while True:
             with self._lock:
-                if not (work := self._calls and self._calls.popleft()):
+                work = self._calls.popleft() if self._calls else None
+                if work is None:
                     self._alarms.append(alarm)
             if work:
                 _run(*work)

@@ -168,7 +168,7 @@ def test_a_twin_takes_what_its_sync_method_takes(owner):
     assert twins
     for name, twin in twins:
         # A twin may also take an async iterable.
-        taken = re.sub(r" \| AsyncIterable\[Prepared\[T\]\]", "", str(inspect.signature(twin)))
+        taken = re.sub(r" \| [\w.]+AsyncIterable\[\S+\]", "", str(inspect.signature(twin)))
         assert taken == str(inspect.signature(getattr(owner, name.removeprefix("a")))), name
 
 

@@ -27,6 +27,7 @@ from .settings import PATIENCE, PROCESSES
 from .tasks import build_app
 
 STORES = ("sqlite", *DURABLE_KINDS)
+_THREAD_DIED = b"Exception in thread"
 _LIVE = ["waiting", "delayed", "blocked", "active"]
 _TRANSIENT_RECORDS = ("gate:", "line:", "unique:", "parent:", "dependants:", "result:", "inputs:", "cascade:")
 
@@ -91,6 +92,7 @@ def _gather(store: str, server, seed: int, jobs: int, seconds: float, folder: Pa
         for seat in seats:
             if status := seat.terminate():
                 incidents.append(f"worker {seat.name} answered the last SIGTERM with exit status {status}")
+    incidents += [f"a thread died: see {log.name}" for log in folder.glob("*.log") if _THREAD_DIED in log.read_bytes()]
     leftovers = [f"{key} {value!r}" for scan in scans for key, value in scan.items()]
     runs = read_runs(folder / "ledger")
     return Evidence(store, producers.orders, runs, stored, saboteur.faults, leftovers, incidents)

@@ -38,3 +38,4 @@ def start(app, tmp_path):
         worker.kill()
     for worker in workers:
         print(f"--- worker {worker.pid}\n{worker.log[-5000:]}")
+    assert not [worker.pid for worker in workers if "Exception in thread" in worker.log]
