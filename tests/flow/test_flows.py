@@ -6,7 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from stoker import DependencyFailed, Fatal, InvalidArguments, JobFailed, Keep, NotFound, TooLarge, current_job
+from stoker import (
+    DependencyFailed,
+    Fatal,
+    InvalidArguments,
+    JobFailed,
+    Keep,
+    LeaseLost,
+    NotFound,
+    TooLarge,
+    current_job,
+)
 from stoker.engine import flows
 from stoker.testing import drain
 from tests.api.tools import PATIENCE, echo_task, in_loop, leftovers, total
@@ -279,6 +289,14 @@ def test_inputs_may_be_short_or_long_and_follow_a_parent_that_runs_again(app):
     app.jobs.retry(name="parent", status="completed")
     drain(app, advance=61)
     assert (last.result(0), leftovers(app)) == (["y" * 300, "", "z" * 300], {})
+
+
+def test_a_run_that_outlives_its_job_gets_no_empty_inputs(app, node):
+    runs = []
+    app.task(lambda: runs.append(current_job()), name="last").using(after=node.enqueue("a")).enqueue()
+    drain(app)
+    with pytest.raises(LeaseLost, match="inputs are gone"):
+        runs[0].inputs  # noqa: B018
 
 
 def test_nothing_is_left_once_a_failed_flow_is_pruned_or_deleted(app, node, diamond, broken):

@@ -42,11 +42,11 @@ async def asleepy(number: int, seconds: float) -> str:
 
 
 def merge(number: int, parents: list[int]) -> str:
-    while True:  # so that an outage spends no attempt
-        with suppress(StoreUnavailable):
-            inputs = current_job().inputs
-            break
     with ledger.recorded(number) as tag:
+        while True:  # so that an outage spends no attempt
+            with suppress(StoreUnavailable):
+                inputs = current_job().inputs
+                break
         assert [int(result.rpartition(":")[2]) for result in inputs] == parents
         return tag
 

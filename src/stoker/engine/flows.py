@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from stoker.engine import moves
 from stoker.engine.draft import Draft, Record, decode_record
 from stoker.engine.formats import read_notes, read_options
-from stoker.errors import DependencyFailed, InvalidArguments, TooLarge
+from stoker.errors import DependencyFailed, InvalidArguments, LeaseLost, TooLarge
 from stoker.stores.contract import Store
 from stoker.stores.rows import CANCELLED, COMPLETED, FAILED, FINISHED, Row
 
@@ -190,9 +190,16 @@ def count_done(store: Store, row: Row) -> int:
 
 def results_for(store: Store, ids: Sequence[str]) -> list[tuple[str, bytes]]:
     """The name and the result of each parent. The result is empty if there is none."""
-    found = store.read([PARENTS + job_id for job_id in dict.fromkeys(ids)]) if ids else {}
-    parents = {job_id: decode_record(Parent, found.get(PARENTS + job_id)) for job_id in ids}
-    if longer := [RESULTS + job_id for job_id, parent in parents.items() if parent.has_result]:
-        for key, raw in store.read(longer).items():
-            parents[key.removeprefix(RESULTS)].result = raw.partition(b"\n")[2]
+    found = _read_all(store, [PARENTS + job_id for job_id in dict.fromkeys(ids)])
+    parents = {job_id: decode_record(Parent, found[PARENTS + job_id]) for job_id in ids}
+    longer = [RESULTS + job_id for job_id, parent in parents.items() if parent.has_result]
+    for key, raw in _read_all(store, longer).items():
+        parents[key.removeprefix(RESULTS)].result = raw.partition(b"\n")[2]
     return [(parents[job_id].name, parents[job_id].result) for job_id in ids]
+
+
+def _read_all(store: Store, keys: Sequence[str]) -> dict[str, bytes]:
+    found = store.read(keys) if keys else {}
+    if len(found) < len(keys):
+        raise LeaseLost("The job's inputs are gone, as it has been completed by another worker or deleted.")
+    return found
