@@ -31,7 +31,7 @@ def prepare(extra: str = "") -> None:
     target = ".[" + extra + "]" if extra else "."
     _step("Installing " + target, PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "--editable", target)
     # As a plain install does. Where Python may not write bytecode, every process would otherwise compile it anew.
-    _step("Compiling", PYTHON, "-m", "compileall", "-q", "src")
+    _step("Compiling", PYTHON, "-m", "compileall", "-q", "src", *["tests"] * (extra == "test"))
     for done in (stamp, VENV / "installed-core"):
         done.write_text(wanted)
 

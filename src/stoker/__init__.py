@@ -1,7 +1,7 @@
 """Durable background jobs for Python."""
 
 from stoker.app import App
-from stoker.cache import Cache, Cached, CacheStats
+from stoker.cache import Cache, CacheStats
 from stoker.engine.formats import RunError
 from stoker.engine.records import WorkerInfo
 from stoker.errors import (
@@ -24,20 +24,21 @@ from stoker.errors import (
 )
 from stoker.job import Job, Status
 from stoker.jobs import Page
-from stoker.limits import Limits
 from stoker.messages import Delivery
 from stoker.observe.health import HealthReport
-from stoker.observe.tracing import OpenTelemetry
 from stoker.options import Backoff, Keep
 from stoker.plugins import Outgoing, Plugin
 from stoker.prepared import Prepared
 from stoker.queue import Queue
-from stoker.running import RunningJob, current_job
 from stoker.schedules.cron import Cron
-from stoker.schedules.query import SchedulePage
-from stoker.schedules.schedule import Schedule
 from stoker.stores.urls import url
 from stoker.task import Task
+lazy from stoker.cache import Cached
+lazy from stoker.limits import Limits
+lazy from stoker.observe.tracing import OpenTelemetry
+lazy from stoker.running import RunningJob, current_job
+lazy from stoker.schedules.query import SchedulePage
+lazy from stoker.schedules.schedule import Schedule
 
 __all__ = [
     "App",

@@ -30,7 +30,6 @@ from stoker.producer import Producer
 from stoker.queue import Queue
 from stoker.schedules.cron import Cron, zone_name
 from stoker.schedules.manager import CronDecorator, Schedules
-from stoker.schedules.specs import CronOptions
 from stoker.settings import settings_from, settings_with
 from stoker.stores import store_for
 from stoker.stores.contract import Settings, Store
@@ -38,6 +37,7 @@ from stoker.stores.rows import FINISHED, Filter, Move, Row
 from stoker.stores.urls import hide_password
 from stoker.task import Task, TaskDecorator, default_name
 from stoker.twins import twin
+lazy from stoker.schedules.specs import CronOptions
 lazy from stoker.web import AsgiApp, AsgiOptions, mounted
 lazy from stoker.worker.config import WorkerConfig
 lazy from stoker.worker.embedded import EmbeddedWorker

@@ -1,14 +1,14 @@
 """Logging. Each call passes one finished string, so the loggers of other libraries work too."""
 
 import functools
-import json
 import logging
 import re
 import sys
-import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Protocol
+lazy import json
+lazy import traceback
 lazy from contextvars import ContextVar
 
 from stoker.masking import masked, scrubbed

@@ -2,9 +2,9 @@
 
 import contextvars
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 lazy import asyncio
+lazy from concurrent.futures import ThreadPoolExecutor
 
 
 def new_loop() -> asyncio.AbstractEventLoop:

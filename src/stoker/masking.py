@@ -1,13 +1,13 @@
 """Keeping secrets out of what people read: logs, traces, health reports and pages."""
 
-import base64
 import functools
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
+lazy import base64
+lazy import json
 
 import msgspec
 

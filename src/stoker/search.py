@@ -1,9 +1,9 @@
 """Checking the filters and cursors of a search, and matching rows by argument."""
 
-import base64
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypedDict
+lazy import base64
 
 import msgspec
 from msgspec import Struct

@@ -3,10 +3,10 @@
 Templates get these and never a row, so neither a secret nor a commit key can reach them.
 """
 
-import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
+lazy import json
 
 import msgspec
 from msgspec.structs import replace

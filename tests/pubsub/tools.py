@@ -6,7 +6,7 @@ import warnings
 
 from tests.support.places import wait_for
 from tests.support.reaper import Reaper
-from tests.worker.harness import ROOT, Worker
+lazy from tests.worker.harness import ROOT, Worker
 
 PROJECT = "stoker-tests"
 PROJECT_URL = f"pubsub://{PROJECT}"

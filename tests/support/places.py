@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-import pytest
+lazy import pytest  # the workers under test import this module too
 
 MYSQL_KINDS = ("mysql", "mariadb")
 MONGO_KINDS = ("mongo", "mongo_standalone")

@@ -19,11 +19,6 @@ from typing import Any, TypedDict, overload
 from msgspec.structs import replace
 
 from stoker import checks
-from stoker.cache.cached import Cached, CachedDecorator
-from stoker.cache.callers import Caller
-from stoker.cache.keys import Pattern, checked_key
-from stoker.cache.loads import Loads
-from stoker.cache.shelf import MISSING, Entry, Shelf, Swap
 from stoker.checks import Duration
 from stoker.codec import ValueCodec
 from stoker.errors import ConfigError
@@ -35,7 +30,12 @@ from stoker.stores.urls import hide_password
 from stoker.threads import without_loop
 from stoker.twins import twin
 lazy from stoker.app import App
+lazy from stoker.cache.cached import Cached, CachedDecorator
+lazy from stoker.cache.callers import Caller
+lazy from stoker.cache.keys import Pattern, checked_key
+lazy from stoker.cache.loads import Loads
 lazy from stoker.cache.memory import MemoryShelf
+lazy from stoker.cache.shelf import MISSING, Entry, Shelf, Swap
 lazy from stoker.cache.stored import StoredShelf
 
 __all__ = ["Cache", "CacheStats", "Cached"]

@@ -1,7 +1,6 @@
 """An argument as text that is the same in every process, and that no other value shares."""
 
 import functools
-import hashlib
 import inspect
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from enum import Enum
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
+lazy import hashlib
 
 from stoker.codec import MAX_DEPTH
 from stoker.codec.changes import fields_of

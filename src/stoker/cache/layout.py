@@ -8,9 +8,9 @@ An entry that holds a lease expires at an odd microsecond and any other at an ev
 tells them apart without reading them.
 """
 
-import hashlib
 import re
 from collections.abc import Iterator
+lazy import hashlib
 
 import msgspec
 

@@ -1,11 +1,11 @@
 """The key of a call to a cached function."""
 
-import hashlib
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+lazy import hashlib
 
 from stoker.cache.identity import LITERALS, NoIdentity, identity, surroundings
 from stoker.cache.keys import checked_key

@@ -1,9 +1,9 @@
 """HTTP's rules for a shared cache: what may be stored, and who may be given it."""
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
+lazy import hashlib
 
 import msgspec
 

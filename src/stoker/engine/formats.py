@@ -1,11 +1,11 @@
 """What the engine keeps in a row's opaque fields. All of it is JSON, and part of the stored format."""
 
-import hashlib
 import os
 import re
 import struct
-import traceback
 from datetime import datetime
+lazy import hashlib
+lazy import traceback
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType

@@ -13,18 +13,18 @@ from stoker.codec import ValueCodec, check_size
 from stoker.engine.formats import message_name
 from stoker.errors import InvalidArguments, StokerError
 from stoker.job import Job
-from stoker.messages import keeping
-from stoker.messages.claims import Ask, Claims
 from stoker.messages.delivery import DEFAULT_LEASE, Delivery, lease_seconds
-from stoker.messages.holds import Holds
-from stoker.messages.leases import NEVER, Lease, Leases
-from stoker.messages.pace import Pace
-from stoker.messages.subscribers import SubscriberDecorator, SubscriberOptions, subscribe
 from stoker.options import JobOptions, checked, supported
 from stoker.prepared import Envelope, Prepared
 from stoker.stores.rows import MESSAGE_LANE
 from stoker.twins import in_thread, twin
 lazy from stoker.app import App
+lazy from stoker.messages import keeping
+lazy from stoker.messages.claims import Ask, Claims
+lazy from stoker.messages.holds import Holds
+lazy from stoker.messages.leases import NEVER, Lease, Leases
+lazy from stoker.messages.pace import Pace
+lazy from stoker.messages.subscribers import SubscriberDecorator, SubscriberOptions, subscribe
 
 _DATA = ValueCodec("A message's data", Any)
 _ADVICE_FOR_TASKS = " Annotate its type to send more than plain JSON."

@@ -1,13 +1,13 @@
 """Handing waiting messages to clients. Those that ask together share one claim and one commit."""
 
 import os
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 lazy import asyncio
+lazy import secrets
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder

@@ -1,9 +1,9 @@
 """Ending or extending what clients hold, by key or all at once."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
+lazy import secrets
 
 from stoker import checks
 from stoker.bridge import Bridges

@@ -6,9 +6,9 @@ One names a message whose lease ends then, or a claimant that may have died befo
 only a reason to look at the rows, so one too many does no harm.
 """
 
-import secrets
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+lazy import secrets
 
 from stoker.engine import moves
 from stoker.engine.formats import LEASE_HOLDER, hashed, is_id, read_notes

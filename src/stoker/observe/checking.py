@@ -3,12 +3,12 @@
 import inspect
 import threading
 import time
-import traceback
 import weakref
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 lazy import asyncio
+lazy import traceback
 
 import msgspec
 

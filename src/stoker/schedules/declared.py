@@ -4,10 +4,10 @@ It is the one that appeared last, among those that a live worker declares. So an
 undo a deploy, and a rollback takes hold once the last new worker has gone.
 """
 
-import hashlib
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import Any
+lazy import hashlib
 
 import msgspec
 

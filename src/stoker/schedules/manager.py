@@ -11,16 +11,16 @@ from stoker.errors import ConfigError
 from stoker.events import Event
 from stoker.job import Job
 from stoker.options import TaskOptions, checked
-from stoker.schedules import changes, declared
 from stoker.schedules.cron import Cron
-from stoker.schedules.declared import Declaration
-from stoker.schedules.query import Query, ScheduleFilters, SchedulePage
-from stoker.schedules.schedule import Schedule
 from stoker.schedules.specs import AnyTask, ScheduleOptions, TickOptions, with_job, with_ticks
 from stoker.stores.rows import WORKER_RECORDS
 from stoker.task import Task
 from stoker.twins import in_thread, twin
 lazy from stoker.app import App
+lazy from stoker.schedules import changes, declared
+lazy from stoker.schedules.declared import Declaration
+lazy from stoker.schedules.query import Query, ScheduleFilters, SchedulePage
+lazy from stoker.schedules.schedule import Schedule
 
 ScheduleEvent = Literal["success", "error", "stats"]
 

@@ -1,12 +1,12 @@
 """Filtering, sorting and paging schedules."""
 
-import base64
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from itertools import groupby, islice
 from typing import Any, TypedDict, get_args
+lazy import base64
 
 import msgspec
 

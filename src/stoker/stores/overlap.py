@@ -1,7 +1,7 @@
 """A large exchange as two halves at once, for servers that give a connection one core and need more."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+lazy from concurrent.futures import ThreadPoolExecutor
 
 from stoker.stores.rows import DELAYED, Claim, Exchanged, Move
 

@@ -1,13 +1,13 @@
 """Connections to a store: a bounded pool that survives forks, and calls that ride out short outages."""
 
 import queue
-import secrets
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
+lazy import secrets
 
 from stoker.errors import StoreUnavailable
 from stoker.forks import start_in_each_process

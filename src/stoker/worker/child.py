@@ -29,13 +29,16 @@ lazy from stoker.worker.config import WorkerConfig
 # Signals sent to the whole process group are the supervisor's to act on. A handler, not SIG_IGN,
 # which the programs that a task starts would inherit. Settings come on stdin, since a URL holds a password.
 _BOOTSTRAP = """\
-import json, signal, sys
+import gc, json, signal, sys
+gc.disable()
 for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
     if hasattr(signal, name):
         signal.signal(getattr(signal, name), lambda *_: None)
 settings = json.load(sys.stdin)
 sys.path[:] = settings["path"]
 from stoker.worker.child import main
+gc.freeze()
+gc.enable()
 main(settings)
 """
 _PR_SET_PDEATHSIG = 1

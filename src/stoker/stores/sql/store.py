@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import resources
 from typing import Any
 lazy import asyncio
+lazy from importlib import resources
 
 from stoker.errors import ConfigError, StokerError, StoreUnavailable
 from stoker.stores.clock import SECOND
