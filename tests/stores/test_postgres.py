@@ -202,9 +202,16 @@ def test_a_table_that_was_empty_when_analysed_is_not_read_whole(store, place, by
 
 @direct
 def test_a_busy_worker_vacuums_behind_itself(store, place, by_hand, monkeypatch):
-    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.vacuum"), "CLAIMS_BETWEEN", 20)
+    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.vacuum"), "ROWS_BETWEEN", 20)
     add_many(store, 20)
     claim(store, limit=20)
+    wait_for(lambda: count_of(by_hand, "vacuum_count", f"{place.namespace}_jobs") == 1)
+
+
+@direct
+def test_ending_many_jobs_that_never_ran_is_vacuumed_too(store, place, by_hand, monkeypatch):
+    monkeypatch.setattr(import_module("stoker.stores.sql.postgres.vacuum"), "ROWS_BETWEEN", 20)
+    apply(store, *[move(store, row, COMPLETED) for row in add_many(store, 20)])
     wait_for(lambda: count_of(by_hand, "vacuum_count", f"{place.namespace}_jobs") == 1)
 
 

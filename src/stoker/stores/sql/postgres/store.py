@@ -119,12 +119,13 @@ class PostgresStore(BaseSqlStore[PostgresSession]):
         applied: list[bool] = self._call(change)
         done = [step for step, holds in zip(steps, applied, strict=True) if holds]
         rows = sum([len(step.moves) + len(step.adds) + len(step.releases) for step in done])
+        self._vacuum.count(0, [*step.moves for step in done])
         self._wrote(rows, made_work=any(map(makes_work, done)))
         return applied
 
     def exchange(self, moves: Sequence[Move], claim: Claim | None = None) -> Exchanged:
         exchanged = overlapped(self._exchange, moves, claim)
-        self._vacuum.count(len(exchanged.claimed))
+        self._vacuum.count(len(exchanged.claimed), moves)
         self._wrote(len(moves) + len(exchanged.claimed), made_work=requeues(moves))
         return exchanged
 
