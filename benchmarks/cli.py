@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="jobs in a drain; slow peers get fewer (default: 50000)",
     )
-    add("--python", metavar="PATH", default=sys.executable, help="the Python for all systems (default: this one)")
+    add("--python", metavar="PATH", default=sys.executable, help="the Python for the systems (default: this one)")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures there")
     add("--chart", type=Path, metavar="FILE", help="also draw the drains there, as SVG")
     return parser

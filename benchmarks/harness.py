@@ -64,7 +64,7 @@ class Harness:
 
     def _install(self, system: System) -> None:
         try:
-            environment = install(system, self._python)
+            environment = install(system, system.python or self._python)
             self.results.versions[system.name] = environment.version()
             self._environments[system] = environment
         except NotInstalled as error:

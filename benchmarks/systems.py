@@ -13,6 +13,7 @@ class System:
     packages: tuple[str, ...]  # arguments to pip or npm
     settings: str  # for the report; the adapter applies them
     node: bool = False
+    python: str | None = None  # for a system with no build for the Python that the others use
     max_backlog: int | None = None  # for a slow system: a few seconds of work
 
     @property
@@ -50,6 +51,7 @@ PEERS = (
         ("single", "bulk", "drain-def", "pickup"),
         ("taskito==0.22.*",),
         "8 threads, batch 100, 1 ms poll; not synced",
+        python="python3.14",
         max_backlog=5000,
     ),
     System(
@@ -102,7 +104,7 @@ PEERS = (
         "pgqueuer",
         ("postgres",),
         ("single", "bulk", "drain-async", "pickup"),
-        ("pgqueuer[asyncpg]==1.6.*",),
+        ("pgqueuer[asyncpg]==2.5.*",),
         "asyncpg, concurrency 2000, batch 1000",
     ),
 )

@@ -1,15 +1,11 @@
 import json
 
 import asyncpg
-from pgqueuer import PgQueuer
-from pgqueuer.db import AsyncpgDriver
-from pgqueuer.models import Job
-from pgqueuer.queries import Queries
+from pgqueuer import AsyncpgDriver, Job, PgQueuer, Queries
 
 from benchmarks.runtime.probe import started
 from benchmarks.runtime.setting import URL, next_payload
 
-# What `pgq run` does: in 1.6.0 that command crashes while it sets up logging.
 WORKER = ["-c", f"import uvloop; from {__name__} import work; uvloop.run(work())"]
 
 connection: asyncpg.Connection

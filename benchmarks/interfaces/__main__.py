@@ -3,7 +3,6 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import interfaces, machine
@@ -22,8 +21,7 @@ def main() -> int:
     parser.add_argument("--queues", type=int, default=1, help="that they are spread over")
     parser.add_argument("--payload", type=int, default=100, help="bytes of arguments")
     parser.add_argument("--part", type=listed, help="look, scan, enqueue, manage, messages, schedules, cache")
-    has_django = find_spec("django") and find_spec("django.tasks")
-    parser.add_argument("--through", type=listed, default="sync,async,http,cli" + ",django" * bool(has_django))
+    parser.add_argument("--through", type=listed, default="sync,async,http,cli,django")
     parser.add_argument("--seconds", type=float, default=0.05, help="for each figure")
     options = parser.parse_args()
 
