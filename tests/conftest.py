@@ -1,6 +1,7 @@
 """Fixtures for the whole suite. A server starts when a test first needs it, and is then shared."""
 
 import importlib
+import signal
 
 import pytest
 
@@ -13,6 +14,12 @@ pytest.register_assert_rewrite("tests.observe.tools", "tests.worker.harness")
 def _servers(module=""):
     # Imported late, so that tests on SQLite need no driver.
     return importlib.import_module(f"tests.support.servers.{module}".rstrip("."))
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
