@@ -17,8 +17,10 @@ from stoker.stores.rows import (
     WAITING,
     Release,
     Step,
+    Want,
     Write,
 )
+from tests.support.places import wait_for
 
 from .tools import (
     MAIN_KINDS,
@@ -43,6 +45,30 @@ shared = pytest.mark.parametrize("place", SHARED_KINDS, indirect=True)
 # Users' servers fork with threads running, whatever Python warns of.
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 forking = multiprocessing.get_context("fork")
+
+
+def test_a_claim_under_way_takes_no_row_that_came_after_its_lane_was_held_back(store):
+    done, taken, claims = threading.Event(), [], []
+
+    def keep_claiming():
+        while not done.is_set():
+            taken.extend(claim(store, Want("q", unless="paused")))
+            claims.append(None)
+
+    def pause_and_add():
+        try:
+            for _ in range(40):
+                write(store, "paused", b"true")
+                row, before = add(store), len(claims)
+                wait_for(lambda before=before: len(claims) > before)
+                store.exchange([drop(row)])
+                write(store, "paused", None)
+        finally:
+            done.set()
+
+    together(keep_claiming, pause_and_add)
+
+    assert taken == []
 
 
 def test_claimers_never_share_a_row(store):

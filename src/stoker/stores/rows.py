@@ -77,7 +77,7 @@ def requeues(moves: Sequence[Move]) -> bool:
 
 
 class Want(Struct, frozen=True):
-    """A lane to claim from. It is skipped while the record `unless` exists."""
+    """A lane to claim from. It is skipped while the record `unless` exists, even by a claim under way."""
 
     queue: str
     lane: str = MAIN_LANE

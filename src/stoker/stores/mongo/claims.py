@@ -27,21 +27,20 @@ _INTO_WAITING: list[Document] = [
 
 def claim_rows(link: Link, writer: Transactions | Intents, claim: Claim, now: int) -> tuple[list[Row], int]:
     """The rows taken, and when the next delayed one is due."""
-    guards = writer.read(link, link.records, list({want.unless for want in claim.wants if want.unless}), None)
-    wants = [want for want in claim.wants if value_of(guards.get(want.unless), now) is None]
+    wants = _not_held_back(link, writer, claim.wants, now)
     if not wants:
         return [], 0
     next_due = _promote(link, wants, now)
-    shelves = [shelf_of(WAITING, want.queue, want.lane) for want in wants]
+    shelves = {shelf_of(WAITING, want.queue, want.lane): want for want in wants}
     if len(shelves) > _FEW_LANES:
-        in_use = set(link.distinct(link.jobs, "shelf", {"shelf": {"$in": shelves}}))
-        shelves = [shelf for shelf in shelves if shelf in in_use]
+        in_use = set(link.distinct(link.jobs, "shelf", {"shelf": {"$in": list(shelves)}}))
+        wants = [want for shelf, want in shelves.items() if shelf in in_use]
 
     claimed: list[Row] = []
     room = max(claim.max_bytes, 1)
-    for shelf in shelves:
+    for want in wants:
         while len(claimed) < claim.limit and room > 0:
-            taken = _take(link, writer, shelf, claim, min(claim.limit - len(claimed), _MOST_AT_ONCE), room, now)
+            taken = _take(link, writer, want, claim, min(claim.limit - len(claimed), _MOST_AT_ONCE), room, now)
             if taken is None:
                 break
             claimed += taken
@@ -49,23 +48,34 @@ def claim_rows(link: Link, writer: Transactions | Intents, claim: Claim, now: in
     return claimed, 0 if claimed else next_due
 
 
+def _not_held_back(link: Link, writer: Transactions | Intents, wants: Sequence[Want], now: int) -> list[Want]:
+    guards = writer.read(link, link.records, list({want.unless for want in wants if want.unless}), None)
+    return [want for want in wants if value_of(guards.get(want.unless), now) is None]
+
+
 def _take(
-    link: Link, writer: Transactions | Intents, shelf: str, claim: Claim, limit: int, room: int, now: int
+    link: Link, writer: Transactions | Intents, want: Want, claim: Claim, limit: int, room: int, now: int
 ) -> list[Row] | None:
     """Those of the first rows that no one else took meanwhile, or None if the shelf is empty."""
+    shelf = shelf_of(WAITING, want.queue, want.lane)
     skip, patient_until = 0, time.monotonic() + _PATIENCE
+
+    def head(count: int, room: int) -> list[Row]:
+        rows = _within(_head(link, shelf, skip, count, now), room)
+        # The lane may have been held back since the claim began, and these rows added after that.
+        return rows if rows and _not_held_back(link, writer, [want], now) else []
 
     def stamp_all(first: list[Row]) -> list[Row]:
         # Holding the first few keeps other claims off the shelf, before they have paid for reading the rest.
         taken = _stamp(link, shelf, first, claim, now)
         left = room - _weight(taken)
         if len(taken) == _FIRST_LOOK < limit and left > 0:
-            taken += _stamp(link, shelf, _within(_head(link, shelf, skip, limit - len(taken), now), left), claim, now)
+            taken += _stamp(link, shelf, head(limit - len(taken), left), claim, now)
         return taken
 
     def attempt() -> list[Row] | None:
         nonlocal skip
-        if not (rows := _within(_head(link, shelf, skip, min(limit, _FIRST_LOOK), now), room)):
+        if not (rows := head(min(limit, _FIRST_LOOK), room)):
             if not skip:
                 return None
             skip = 0

@@ -84,7 +84,11 @@ def _take(session: MysqlSession, wants: Sequence[Want], claim: Claim, now: int) 
 
 def _take_head(session: MysqlSession, want: Want, claim: Claim, now: int, limit: int, room: int) -> list[Row]:
     taken: dict[str, Row | None] = {}  # a large row is read once we know that there is room for it
-    (head,) = session.ask([session.write.lock_head(want, claim, now, limit)])
+    head, held_back = session.ask(
+        [session.write.lock_head(want, claim, now, limit), session.write.held_back(want, now)]
+    )
+    if held_back.rows:  # since the outlook, and these rows may be younger still
+        return []
     # TO_BASE64 breaks its lines.
     for row in _decode_heads(b"[%b]" % b",".join([packed for (packed,) in head.rows]).replace(b"\n", b"")):
         if isinstance(row, str):

@@ -201,9 +201,14 @@ class Statements:
             # The index gives the order. Asked for it, a dependent subquery would sort the whole lane.
             yield (
                 f"SELECT {batch.values['number']}, (SELECT turn {lane} LIMIT 1) FROM {batch.table} "
-                f"WHERE (SELECT 1 FROM {self._records} WHERE `key` = {batch.values['unless']} "
-                f"AND expires_at NOT BETWEEN 1 AND {now}) IS NULL"
+                f"WHERE ({self._record_exists(batch.values['unless'], now)}) IS NULL"
             )
+
+    def held_back(self, want: Want, now: int) -> str:
+        return self._record_exists(literal(want.unless), now)
+
+    def _record_exists(self, key: str, now: int) -> str:
+        return f"SELECT 1 FROM {self._records} WHERE `key` = {key} AND expires_at NOT BETWEEN 1 AND {now}"
 
     def occupied(self, wants: Sequence[Want]) -> Iterator[str]:
         for batch, lane in self._lanes(wants, WAITING):

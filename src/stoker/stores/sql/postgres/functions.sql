@@ -45,10 +45,10 @@ BEGIN
     END IF;
 
     IF most_jobs > 0 THEN
-        SELECT array_agg(w.queue ORDER BY w.turn), array_agg(w.lane ORDER BY w.turn), min((
+        SELECT array_agg(w.queue ORDER BY w.turn), array_agg(w.lane ORDER BY w.turn), array_agg(w.record), min((
             SELECT run_at FROM {jobs}
             WHERE status = 1 AND queue = w.queue AND lane = w.lane ORDER BY run_at LIMIT 1
-        )) INTO queues, want_lanes, due
+        )) INTO queues, want_lanes, unless, due
         FROM unnest(queues, want_lanes, unless) WITH ORDINALITY AS w(queue, lane, record, turn)
         WHERE NOT EXISTS (
             SELECT FROM {records} WHERE key = w.record AND (expires_at = 0 OR expires_at > now)
@@ -86,7 +86,12 @@ BEGIN
             )];
         END IF;
 
-        IF picked IS NOT NULL THEN
+        -- The rows may be younger than a record that was written since the look above.
+        IF picked IS NOT NULL AND EXISTS (
+            SELECT FROM {records} WHERE key = ANY(unless) AND (expires_at = 0 OR expires_at > now)
+        ) THEN
+            due := now;
+        ELSIF picked IS NOT NULL THEN
             INSERT INTO {counts}
             SELECT queues[turn], want_lanes[turn], unnest(ARRAY[0, 3]), unnest(ARRAY[-count(*), count(*)])
             FROM (SELECT unnest(turns[:cardinality(picked)]) AS turn) AS taken GROUP BY turn;
