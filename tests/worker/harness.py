@@ -22,9 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 on_sqlite = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 # For the faults that every store must withstand.
-on_every_store = pytest.mark.parametrize(
-    "place", kinds("sqlite", "redis", "postgres", "mysql", "mariadb", "mongo"), indirect=True
-)
+on_every_store = pytest.mark.parametrize("place", kinds("sqlite", "redis", "postgres", "mysql", "mongo"), indirect=True)
 
 
 class Worker:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -40,8 +41,12 @@ def run(tag: str) -> Iterator[None]:
 def entries(kind: str | None = None, tag: str | None = None) -> list[SimpleNamespace]:
     path = _path("entries")
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    found = [SimpleNamespace(**json.loads(line)) for line in lines]
-    return [entry for entry in found if kind in (None, entry.kind) and tag in (None, entry.tag)]
+    return [entry for entry in map(_parsed, lines) if kind in (None, entry.kind) and tag in (None, entry.tag)]
+
+
+@lru_cache(10_000)  # a test that waits reads the same lines over and over
+def _parsed(line: bytes) -> SimpleNamespace:
+    return SimpleNamespace(**json.loads(line))
 
 
 def tags(kind: str) -> list[str]:

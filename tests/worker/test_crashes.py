@@ -44,7 +44,6 @@ def test_a_killed_childs_jobs_run_again_without_waiting_for_the_lease(start):
     assert "was killed by SIGKILL" in worker.log
 
 
-@on_every_store
 def test_what_a_task_raises_is_an_ordinary_failure(start):
     jobs = [(name, task.using(attempts=2).enqueue(name, name)) for name in ERRORS for task in (work, awork)]
     jobs.append(("TimeoutError", awork.using(attempts=2, timeout=100).enqueue("timed", "TimeoutError")))

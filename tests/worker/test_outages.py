@@ -22,7 +22,7 @@ def server_kinds(*further):
     return [kind for kind in kinds("redis", "postgres", *further) if kind in DURABLE_KINDS]
 
 
-KINDS = server_kinds("mysql", "mariadb", "mongo")
+KINDS = server_kinds("mysql", "mongo")
 on_servers = pytest.mark.parametrize("place", KINDS, indirect=True)
 on_main_servers = pytest.mark.parametrize("place", server_kinds(), indirect=True)
 

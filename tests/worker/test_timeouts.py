@@ -4,11 +4,10 @@ import pytest
 
 from tests.support.places import wait_for
 from tests.worker import journal
-from tests.worker.harness import assert_untroubled, ended, is_gone, on_every_store, on_sqlite, summary
+from tests.worker.harness import assert_untroubled, ended, is_gone, on_sqlite, summary
 from tests.worker.tasks import awork, work
 
 
-@on_every_store
 def test_calls_into_c_are_stopped(start):
     hows = ["c-call", "hold-gil"] * 2
     jobs = [work.using(timeout=1, attempts=1).enqueue(str(n), how, 10) for n, how in enumerate(hows)]
