@@ -7,7 +7,7 @@ import pytest
 
 from stoker.stores.rows import CANCELLED, COMPLETED, DELAYED, FAILED, Filter, Order
 
-from .test_finding import ORDERS, filters_for, in_order, rows  # noqa: F401
+from .test_finding import ORDERS, filters_for, in_order, rows, tallies, tallies_of  # noqa: F401
 from .tools import HOUR, add_many, apply, claim, counts, find, ids, move, new_row, reread
 
 pymongo = pytest.importorskip("pymongo")
@@ -74,3 +74,22 @@ def test_many_rows_and_many_shelves_give_the_same_answers(store, rows, monkeypat
         assert counts(store, where) == Counter(row.status for row in rows if where.matches(row)), where
         for order in [order for order in ORDERS if order.field in ("id", "finished_at")]:
             assert find(store, where, order, first=3) == in_order(rows, order, where), (where, order)
+
+
+def test_a_large_tally_is_made_of_calls_that_each_read_little(store, rows, examined, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("stoker.stores.mongo.queries._MOST_PER_CALL", 10)
+    by, sums = ["name", "status"], ["attempt"]
+    for where in filters_for(rows):
+        assert tallies(store, where, by, sums) == tallies_of(rows, where, by, sums), where
+
+    add_many(store, 200)
+    call, costs = store._call, []
+
+    def measured(work):
+        answers = []
+        costs.append(examined(lambda: answers.append(call(work))))
+        return answers[0]
+
+    monkeypatch.setattr(store, "_call", measured)
+    assert sum(tally.count for tally in store.tally(Filter(), by)) == len(rows) + 200
+    assert max(costs) <= 20

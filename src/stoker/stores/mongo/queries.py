@@ -1,6 +1,7 @@
 """Finding, counting and trimming rows. Every query names its index: a queue's statistics are never current."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from stoker.stores.mongo.layout import (
@@ -36,6 +37,8 @@ from stoker.stores.rows import (
 # A part with more rows than this is read along an index of ids; a smaller one is sorted.
 _FEW = 5000
 _FEW_SHELVES = 200  # the most that the server merges in order
+_MOST_PER_CALL = 100_000  # documents that a count reads; about a second's work
+_IN_SHELF = ("queue", "lane")
 _OMITTED = {"lane": "", "attempt": 0, "progress": 0, "started_at": 0}
 _OMITTED |= {"queue": "", "name": "", "priority": 0, "run_at": 0}  # only by damage
 
@@ -177,32 +180,67 @@ _SORT_KEYS: dict[str, Document] = {"place": {"$subtract": [0, "$priority"]}}
 # Counting.
 
 
-def tally(link: Link, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField], now: int) -> list[Tally]:
+type Call = Callable[[Callable[[Link], Any]], Any]  # makes one call to the store, with a time limit of its own
+type Counted = tuple[Document, list[int]]  # the fields of a group, and its count and sums
+
+
+def tally(call: Call, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField], now: int) -> list[Tally]:
     totals: dict[tuple[Any, ...], list[int]] = {}
-    for part in parts_of(link, where, now):
-        for fields, numbers in _count(link, part, {field for field in by if field != "status"}, sums):
-            group = tuple([part.shown_as if field == "status" else fields[field] for field in by])
-            before = totals.get(group, [0] * len(numbers))
-            totals[group] = [old + int(new) for old, new in zip(before, numbers, strict=True)]
+    for fields, numbers in _count(call, where, {field for field in by if field != "status"}, sums, now):
+        group = tuple([fields[field] for field in by])
+        before = totals.get(group, [0] * len(numbers))
+        totals[group] = [old + int(new) for old, new in zip(before, numbers, strict=True)]
     return [Tally(group, count, tuple(rest)) for group, (count, *rest) in totals.items()]
 
 
-def _count(link: Link, part: Part, by: set[str], sums: Sequence[SumField]) -> list[tuple[Document, list[int]]]:
-    in_shelf = ("queue", "lane")
-    shelves = part.indexed["shelf"].get("$in", ())
-    if shelves and by.issubset(in_shelf) and not (sums or part.rest):
-        # A bare count reads the index alone, and is many times faster than grouping.
-        counts = {shelf: _count_up_to(link, part.indexed | {"shelf": shelf}) for shelf in shelves}
-        return [
-            (dict(zip(in_shelf, shelf.split("\t", 2)[1:], strict=True)), [count])
-            for shelf, count in counts.items()
-            if count
-        ]
+def _count(call: Call, where: Filter, by: set[str], sums: Sequence[SumField], now: int) -> Iterator[Counted]:
+    group = partial(_group, by=by, sums=sums, now=now)
+    large: list[Document] = []
+    for part in call(partial(parts_of, where=where, now=now)):
+        if "$in" in part.indexed["shelf"] and by.issubset(_IN_SHELF) and not (sums or part.rest):
+            yield from call(partial(_count_shelves, part=part))
+        elif (size := call(partial(_count_up_to, match=part.indexed, limit=_MOST_PER_CALL))) == _MOST_PER_CALL:
+            large.append(part.indexed | part.rest)
+        elif size:
+            yield from call(partial(group, match=part.indexed | part.rest, index=SHELVES))
+    # All at once, these would outlast the time limit of a call.
+    for ids in _spans_of_ids(call) if large else ():
+        yield from call(partial(group, match={"_id": ids, "$or": large}, index=BY_ID))
+
+
+def _spans_of_ids(call: Call) -> Iterator[Document]:
+    def end_of(link: Link) -> list[Document]:
+        options = {"projection": ["_id"], "sort": [("_id", 1)], "hint": BY_ID}
+        return link.find(link.jobs, {"_id": rest}, skip=_MOST_PER_CALL, limit=1, **options)
+
+    rest = {"$gte": ""}
+    while end := call(end_of):
+        yield rest | {"$lt": end[0]["_id"]}
+        rest = {"$gte": end[0]["_id"]}
+    yield rest
+
+
+def _count_shelves(link: Link, part: Part) -> list[Counted]:
+    """A bare count reads the index alone, and is many times faster than grouping."""
+    return [
+        (dict(zip(_IN_SHELF, shelf.split("\t", 2)[1:], strict=True), status=part.shown_as), [count])
+        for shelf in part.indexed["shelf"]["$in"]
+        if (count := _count_up_to(link, part.indexed | {"shelf": shelf}))
+    ]
+
+
+def _group(link: Link, match: Document, index: str, by: set[str], sums: Sequence[SumField], now: int) -> list[Counted]:
     totals = {f"sum_{number}": {"$sum": f"${field}"} for number, field in enumerate(sums)}
     key = {field: _field(field) for field in by}
-    stages = [{"$match": part.indexed | part.rest}, {"$group": {"_id": key, "count": {"$sum": 1}, **totals}}]
-    groups = link.aggregate(link.jobs, stages, hint=SHELVES, allowDiskUse=True)
-    return [(group["_id"], [group[name] for name in ("count", *totals)]) for group in groups]
+    key |= {"stored_as": {"$substrBytes": ["$shelf", 0, 1]}, "is_due": {"$lte": ["$rank", now]}}
+    stages = [{"$match": match}, {"$group": {"_id": key, "count": {"$sum": 1}, **totals}}]
+    found = []
+    for group in link.aggregate(link.jobs, stages, hint=index, allowDiskUse=True):
+        fields = group["_id"]
+        stored_as = int(fields["stored_as"])
+        fields["status"] = WAITING if stored_as == DELAYED and fields["is_due"] else stored_as
+        found.append((fields, [group[name] for name in ("count", *totals)]))
+    return found
 
 
 def _count_up_to(link: Link, match: Document, limit: int = 0) -> int:

@@ -248,8 +248,7 @@ class MongoStore(Store):
             after, limit = order.position(rows[-1]), next_batch_size(rows, limit)
 
     def tally(self, where: Filter, by: Sequence[GroupField], sums: Sequence[SumField] = ()) -> list[Tally]:
-        now = self.clock.now()
-        return self._call(lambda link: queries.tally(link, where, by, sums, now))
+        return queries.tally(self._call, where, by, sums, self.clock.now())
 
     def trim(self, queue: str, status: int, before: int, keep: int, limit: int) -> int:
         return self._call(lambda link: queries.trim(link, queue, status, before, keep, limit))
