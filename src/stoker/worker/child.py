@@ -9,11 +9,11 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
+lazy import tempfile
 
 from stoker.errors import ConfigError
 from stoker.loading import load_app
