@@ -1,5 +1,6 @@
 """Fixtures for the whole suite. A server starts when a test first needs it, and is then shared."""
 
+import gc
 import importlib
 import signal
 
@@ -32,6 +33,10 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every search for garbage walks thousands of tests, and all the drivers
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +74,7 @@ def cluster_server():
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # few tests need its four processes, which are never idle
 def sentinel_server():
     with start_or_skip(lambda: _servers().RedisSentinel()) as server:
         yield server

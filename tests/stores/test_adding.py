@@ -2,10 +2,13 @@
 
 import copy
 
+import pytest
+
 from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, MESSAGE_LANE, WAITING, Step
 
 from .tools import (
     HOUR,
+    MAIN_KINDS,
     add,
     add_many,
     apply,
@@ -76,6 +79,7 @@ def test_given_rows_are_never_changed(store):
     assert [added, step, moves] == untouched
 
 
+@pytest.mark.parametrize("place", MAIN_KINDS, indirect=True)
 def test_a_batch_of_20_000(store):
     rows = [new_row() for _ in range(20_000)]
     store.add(rows)

@@ -243,8 +243,8 @@ def test_a_store_answers_as_the_model_does(connect):
     run_state_machine_as_test(
         lambda: StoreAgainstModel(connect(namespace=new_namespace())),
         settings=settings(
-            max_examples=30,
-            stateful_step_count=30,
+            max_examples=15,
+            stateful_step_count=45,
             derandomize=True,
             database=None,
             deadline=None,

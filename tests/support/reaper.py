@@ -4,14 +4,16 @@ This file runs as a script beside the owner. Linux's parent-death signal would n
 starting *thread* ends, and removes no files.
 """
 
-import contextlib
 import os
 import select
-import shutil
-import signal
-import subprocess
 import sys
 import time
+
+# The tests start hundreds of reapers, and nearly all end without needing these.
+lazy import contextlib
+lazy import shutil
+lazy import signal
+lazy import subprocess
 
 
 class Reaper:

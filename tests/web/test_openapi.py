@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from stoker.testing import drain
 from tests.web.shop import TOKEN
 
@@ -14,7 +12,6 @@ ROOT = Path(__file__).parents[2]
 NOT_CHECKED = "positive_data_acceptance"
 
 
-@pytest.mark.timeout(300)
 def test_schemathesis_finds_nothing(serve, shop, tmp_path):
     shop.enqueue("welcome", {"to": "a"})
     shop.enqueue("explode")

@@ -72,14 +72,15 @@ def test_children_die_with_their_supervisor(start, how):
 
 
 @on_every_store
-def test_jobs_that_hog_their_process_for_four_leases_start_once(app, start):
+def test_jobs_that_hog_their_process_for_four_leases_start_once(app, place, start):
     for _ in range(2):
         start(concurrency=1, processes=2).ready()
     seconds = 4 * LEASE
-    jobs = [work.enqueue("spin", "spin", seconds), awork.enqueue("block", "block", seconds)]
-    jobs.append(work.enqueue("gil", "hold-gil", seconds))
-    assert_untroubled(jobs)
-    assert sorted(journal.tags("start")) == ["block", "gil", "spin"]
+    jobs = {"block": awork.enqueue("block", "block", seconds), "gil": work.enqueue("gil", "hold-gil", seconds)}
+    if place.kind == "sqlite":  # it takes a core from the other tests, and no store can tell it from those two
+        jobs["spin"] = work.enqueue("spin", "spin", seconds)
+    assert_untroubled(jobs.values())
+    assert sorted(journal.tags("start")) == list(jobs)
 
 
 def freeze(worker, place):
