@@ -6,9 +6,10 @@ from contextlib import closing
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from stoker import App, ConfigError, StoreUnavailable
-from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, WAITING, Filter, Order, Release, Step, Write
+from stoker.stores.rows import BLOCKED, COMPLETED, DELAYED, FAILED, WAITING, Filter, Order, Release, Step, Write
 from stoker.stores.sql import search
 from tests.api.tools import apps_at
 from tests.api.tour import take_tour
@@ -211,6 +212,27 @@ def test_the_list_of_parked_rows_follows_every_way_in_and_out(store, place, by_h
     assert [(id.decode(), tag) for id, tag in listed] == [(retagged.id, b"b"), (kept.id, b"a"), (parking.old.id, b"b")]
 
 
+@both
+def test_large_payloads_last_exactly_as_long_as_their_rows(store, place, by_hand):
+    def stored_apart():
+        return [id.decode() for (id,) in by_hand(f"SELECT job FROM {place.namespace}_payloads ORDER BY job")]
+
+    rows = [new_row(payload=bytes([number]) * 5000) for number in range(5)]
+    store.add([*rows, small := new_row(payload=b"small")])
+    dropped, deleted, trimmed, retried, kept, _ = claim(store, limit=6)
+    assert stored_apart() == ids(rows)
+    ends = [move(store, deleted, FAILED), move(store, trimmed, COMPLETED), move(store, retried, FAILED)]
+    outdated = drop(replace(kept, token=new_token()))
+    assert store.exchange([drop(dropped), *ends, outdated]).stale == [kept.id]
+    assert store.change([Step(moves=[drop(ends[0].new), move(store, ends[2].new, WAITING)])]) == [True]
+    assert store.trim("q", COMPLETED, store.clock.now() + HOUR, 0, 10) == 1
+    assert stored_apart() == [retried.id, kept.id]
+    assert {row.id: row.payload for row in store.get(ids([*rows, small])).values()} == {
+        row.id: row.payload for row in (*rows[3:], small)
+    }
+    assert [row.payload for row in claim(store)] == [rows[3].payload]
+
+
 def tally_of(store, name):
     """For a store with one connection."""
     return int(store.reading(lambda session: session.run(f"SHOW SESSION STATUS LIKE '{name}'"))[0][1])
@@ -242,7 +264,7 @@ def test_delayed_rows_are_sorted_without_reading_them(store):
     now = store.clock.now()
     store.add([new_row(status=DELAYED, run_at=now + HOUR - number) for number in range(2000)])
     (shelf,) = search.shelves(Filter(["q"], [DELAYED]), now, store.layout)
-    page = search.page([(shelf, True)], store.columns, Order("run_at"), (now + 1, ""), 5)
+    page = search.page([(shelf, True)], "id, run_at, notes", Order("run_at"), (now + 1, ""), 5)
     explaining = f"EXPLAIN FORMAT=TRADITIONAL {page.text}"
     plan = store.reading(lambda session: session.ask([session.filled(explaining, *page.params)]))[0].rows
     assert b"by_place" in plan[-1]

@@ -9,7 +9,7 @@ import msgspec
 
 from stoker.stores.rows import Claim, Exchanged, Move, Row, Want
 from stoker.stores.sql.mysql.session import MysqlSession
-from stoker.stores.sql.tables import COLUMNS
+from stoker.stores.sql.mysql.statements import WHOLE_ROW
 
 _MOST_PROMOTED = 5000
 _FIRST_LOOK = 16
@@ -68,7 +68,7 @@ def _take(session: MysqlSession, wants: Sequence[Want], claim: Claim, now: int) 
     used = 0
     for want in _worth_trying(session, wants):
         while True:
-            # The server reads each payload that it locks, so ask for only as many as are likely to fit.
+            # Other workers pass over what we lock, so ask for only as many as are likely to fit.
             room = max(claim.max_bytes, 1) - used
             likely = room * len(taken) // max(used, 1) + 1 if taken else _FIRST_LOOK
             limit = min(claim.limit - len(taken), likely)
@@ -103,6 +103,6 @@ def _take_head(session: MysqlSession, want: Want, claim: Claim, now: int, limit:
             break
     session.later(session.write.activate(list(taken), claim, now))
     if large := [job_id for job_id, row in taken.items() if row is None]:
-        found = session.select(session.write.select(", ".join(COLUMNS), "{jobs}", "id", large))
+        found = session.select(session.write.select(WHOLE_ROW, "{jobs}", "id", large))
         taken.update((values[0], Row(*values)) for values in found)
     return [row for row in taken.values() if row is not None]

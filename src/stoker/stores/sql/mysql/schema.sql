@@ -32,6 +32,13 @@ $row_columns,
     INDEX by_time (finished_at)
 ) $table_options;
 
+-- Large arguments, whose row then has an empty payload and their size in `apart`. In the row, they would be
+-- copied into the history, and twice into the binary log by every change.
+CREATE TABLE IF NOT EXISTS {payloads} (
+    job VARBINARY(26) NOT NULL PRIMARY KEY,
+    arguments LONGBLOB NOT NULL
+) $table_options;
+
 CREATE TABLE IF NOT EXISTS {records} (
     `key` VARBINARY(3000) NOT NULL PRIMARY KEY,
     value LONGBLOB NOT NULL,

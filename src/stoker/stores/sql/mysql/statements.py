@@ -9,15 +9,20 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from stoker.stores.rows import ACTIVE, BLOCKED, DELAYED, WAITING, Claim, Move, Release, Row, Want, Write
-from stoker.stores.sql.mysql.values import WIDTHS, Batch, batches, id_lists, literal
+from stoker.stores.sql.mysql.values import WIDTHS, Batch, batches, id_lists, literal, value_lists
 from stoker.stores.sql.tables import ADDED, BINARY, COLUMNS, FIXED, MOVABLE, Route, with_names
 
-TABLES = ("jobs", "parked", "history", "records", "places", "receipts", "format")
+TABLES = ("jobs", "parked", "history", "payloads", "records", "places", "receipts", "format")
 OUR_COMMENT = "Stoker"
 
 _SMALL_NUMBERS = {"priority": "INTEGER", "attempt": "INTEGER", "status": "TINYINT", "progress": "SMALLINT"}
 _HOLDER_WIDTH = 80
+_LARGEST_IN_ROW = 1024  # of a payload
+_KEPT = (*FIXED, "apart")
 _MOVED = tuple(column for column in MOVABLE if column != "worker")  # a move can only keep the worker, or clear it
+
+_PAYLOAD = "IF(apart, coalesce((SELECT arguments FROM {payloads} WHERE job = id), x''), payload) AS payload"
+WHOLE_ROW = ", ".join(_PAYLOAD if column == "payload" else column for column in COLUMNS)
 
 
 def _padding(worker: str = "") -> str:
@@ -33,7 +38,7 @@ def _declaration(column: str) -> str:
 
 
 SCHEMA_PARTS = {
-    "row_columns": ",\n".join(map(_declaration, FIXED + _MOVED)),
+    "row_columns": ",\n".join(map(_declaration, _KEPT + _MOVED)),
     "no_holder": _padding(),
     # Statistics that are kept on disk stay at "empty" for seconds after a queue has filled.
     "table_options": f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC STATS_PERSISTENT = 0 COMMENT = '{OUR_COMMENT}'",
@@ -103,8 +108,8 @@ def _packed_row(claim: Claim, now: int) -> str:
     parts = [f"'{known[name]}'" if name in known else computed.get(name) or _as_json(name) for name in COLUMNS]
     whole = ", ',', ".join(parts).replace("', '", "")
     size = " + ".join(f"length({column})" for column in BINARY)
-    small = f"IF({size} <= {_SMALL_ROW}, CONCAT('[', {whole}, ']'), NULL)"  # also NULL if a text is not UTF-8
-    return f"""IFNULL({small}, CONCAT('"', id, ' ', length(payload), '"'))"""
+    small = f"IF(apart OR {size} > {_SMALL_ROW}, NULL, CONCAT('[', {whole}, ']'))"  # also NULL if a text is not UTF-8
+    return f"""IFNULL({small}, CONCAT('"', id, ' ', length(payload) + apart, '"'))"""
 
 
 def _columns(items: Sequence[object], names: Sequence[str]) -> dict[str, list[Any]]:
@@ -136,7 +141,8 @@ class Statements:
         self.packet_limit = packet_limit
         self._namespace = namespace
         self._schema = f"`{database.replace('`', '``')}`." if database else ""
-        self._jobs, self._parked, self._records = map(self.named, ("{jobs}", "{parked}", "{records}"))
+        self._jobs, self._parked = self.named("{jobs}"), self.named("{parked}")
+        self._payloads, self._records = self.named("{payloads}"), self.named("{records}")
 
     def named(self, statement: str) -> str:
         return with_names(statement, self._namespace, self._schema, "`")
@@ -148,10 +154,17 @@ class Statements:
 
     def insert(self, rows: Sequence[Row]) -> Iterator[str]:
         yield self.named(TAKE_PLACE)
-        for batch in batches(_columns(rows, ADDED), self.packet_limit):
+        columns = _columns(rows, ADDED)
+        columns["apart"] = [0] * len(rows)
+        if large := {n: row for n, row in enumerate(rows) if len(row.payload) > _LARGEST_IN_ROW}:
+            for number, row in large.items():
+                columns["payload"][number], columns["apart"][number] = b"", len(row.payload)
+            for values in value_lists(([row.id, row.payload] for row in large.values()), self.packet_limit):
+                yield f"INSERT INTO {self._payloads} VALUES {values}"
+        for batch in batches(columns, self.packet_limit):
             yield (
-                f"INSERT INTO {self._jobs} ({', '.join(ADDED)}, result, seq) "
-                f"SELECT {batch.listed(*ADDED)}, x'', LAST_INSERT_ID() FROM {batch.table}"
+                f"INSERT INTO {self._jobs} ({', '.join(columns)}, result, seq) "
+                f"SELECT {batch.listed(*columns)}, x'', LAST_INSERT_ID() FROM {batch.table}"
             )
         yield from self.park(rows, seq="LAST_INSERT_ID()")
 
@@ -171,18 +184,23 @@ class Statements:
                     changes += f", t.holder = IF({batch.values['status']} = {ACTIVE}, t.holder, {_padding()})"
                 yield f"UPDATE {rows} SET {changes} {is_fresh}", True
             else:
-                kept = ", ".join(f"t.{name}" for name in FIXED)
-                arriving = f"INSERT INTO {self.named(route.target)} ({', '.join(FIXED + _MOVED)})"
+                kept = ", ".join(f"t.{name}" for name in _KEPT)
+                arriving = f"INSERT INTO {self.named(route.target)} ({', '.join(_KEPT + _MOVED)})"
                 yield f"{arriving} SELECT {kept}, {batch.listed(*_MOVED)} FROM {rows} {is_fresh} {LOCKING}", True
-        if route.target not in (None, route.source):
+        if route.target is None:
+            yield from ((text, False) for text in self.delete_payloads(columns["id"]))
+        elif route.target != route.source:
             for ids in id_lists(columns["id"]):
                 yield f"DELETE t FROM {source} AS t FORCE INDEX (PRIMARY) WHERE id IN {ids}", False
+
+    def delete_payloads(self, ids: Sequence[str]) -> Iterator[str]:
+        return self.delete("{payloads}", "job", ids)
 
     def delete(self, table: str, key: str, values: Sequence[object]) -> Iterator[str]:
         return (f"DELETE t FROM {rows}" for rows in self._by_key(table, key, values))
 
     def select(self, columns: str, table: str, key: str, values: Sequence[object], ending: str = "") -> Iterator[str]:
-        return (f"SELECT {columns} FROM {rows} {ending}" for rows in self._by_key(table, key, values))
+        return (f"SELECT {self.named(columns)} FROM {rows} {ending}" for rows in self._by_key(table, key, values))
 
     # Claims.
 

@@ -40,6 +40,7 @@ _STATEMENT_LOGGING = 1665
 
 class MysqlStore(SqlStore[MysqlSession]):
     among = "IN ?"
+    columns = statements.WHOLE_ROW
     layout = search.Layout(turn="turn", shares_seq=True)
 
     def __init__(self, settings: Settings) -> None:
@@ -190,6 +191,8 @@ class MysqlStore(SqlStore[MysqlSession]):
         keys = [value for (value,) in session.run(f"SELECT {key} {source} FOR UPDATE SKIP LOCKED", *params)]
         if keys:
             session.later(session.write.delete(table, key, keys))
+            if table == "{history}":
+                session.later(session.write.delete_payloads(keys))
         return len(keys)
 
     def read_records(self, session: MysqlSession, keys: list[str], now: int) -> dict[str, bytes]:

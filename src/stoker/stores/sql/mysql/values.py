@@ -5,7 +5,7 @@ statement means the same under any `sql_mode` and character set that a caller's 
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -38,6 +38,23 @@ def id_lists(ids: Sequence[str]) -> Iterator[str]:
     for start in range(0, len(ids), 1000):
         some = list(ids[start : start + 1000])
         yield "('" + "','".join(some) + "')" if _is_plain("".join(some)) else literal(some)
+
+
+def value_lists(rows: Iterable[list[Any]], packet_limit: int) -> Iterator[str]:
+    """Lists for VALUES. The server reads long values twice as fast from these as from a batch."""
+    room = packet_limit - _WORDING
+    held: list[str] = []
+    size = 0
+    for text in map(literal, rows):
+        if len(text) > room:
+            raise too_large(len(text) + _WORDING, packet_limit)
+        if held and size + len(text) > min(_BATCH_BYTES, room):
+            yield ",".join(held)
+            held, size = [], 0
+        held.append(text)
+        size += len(text) + 1
+    if held:
+        yield ",".join(held)
 
 
 def too_large(size: int, packet_limit: int) -> ConfigError:
