@@ -4,6 +4,7 @@ formats     what a row's opaque fields hold
 moves       every way that one row can change
 draft       changes to rows and records that are stored together, by compare-and-set
 settle      the one routine that stores moves with all that follows from them
+strands     splitting such a step, so that a conflict costs only the jobs that it concerns
 effects     what does follow, by these rules:
   gates       concurrency, rates and keys
   lines       ordered keys

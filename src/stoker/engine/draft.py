@@ -109,18 +109,22 @@ class Draft:
     def release(self, tag: str, count: int = 1) -> None:
         self.releases[tag] = self.releases.get(tag, 0) + count
 
-    def commit(self) -> bool:
+    def as_step(self) -> Step | None:
+        """None if there is nothing to store."""
         for key, record in self._records.items():
             expires_at = record.close(self, key)
             value = None if expires_at is None else _encode(record)
             if value != self._read.get(key, ...):
                 self._writes[key] = Write(key, value, expires_at or 0)
         if not (self._writes or self.moves or self.adds):
-            return True
+            return None
         token = fresh_token()
         releases = [Release(tag, count, token) for tag, count in self.releases.items()]
         writes, moves, adds = list(self._writes.values()), list(self.moves.values()), list(self.adds.values())
-        return self.store.change([Step(self._read, writes, moves, adds, releases)])[0]
+        return Step(self._read, writes, moves, adds, releases)
+
+    def commit(self) -> bool:
+        return (step := self.as_step()) is None or self.store.change([step])[0]
 
 
 class Contention:

@@ -84,7 +84,11 @@ class Notes(Struct, omit_defaults=True, gc=False):
     @property
     def has_ties(self) -> bool:
         """Whether some record must change when it ends, or is retried."""
-        return bool(self.unique or self.line or self.has_parents or self.is_awaited or self.schedule)
+        return bool(self.line) or self.has_ties_besides_line
+
+    @property
+    def has_ties_besides_line(self) -> bool:
+        return bool(self.unique or self.has_parents or self.is_awaited or self.schedule)
 
 
 class GivenOptions(Struct, omit_defaults=True, frozen=True):

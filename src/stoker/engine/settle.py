@@ -1,14 +1,14 @@
 """The one routine through which moves are stored together with all that must change beside them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
 
-from stoker.engine import moves
+from stoker.engine import moves, strands
 from stoker.engine.admission import Admission
 from stoker.engine.cascades import ALLOWANCE, CASCADES, TooWide
-from stoker.engine.draft import Contention
+from stoker.engine.draft import Contention, Draft
 from stoker.engine.effects import Effects
 from stoker.engine.formats import Notes, read_notes
 from stoker.engine.gates import Request
@@ -27,6 +27,7 @@ class Settled(Struct):
     refusals: dict[str, StokerError] = {}  # by job id
     has_released: bool = False
     is_cut_short: bool = False  # a cascade is left for `carry_on`
+    met_rival: bool = False
 
     def extend(self, other: Settled) -> None:
         self.applied += other.applied
@@ -34,6 +35,7 @@ class Settled(Struct):
         self.refusals |= other.refusals
         self.has_released |= other.has_released
         self.is_cut_short |= other.is_cut_short
+        self.met_rival |= other.met_rival
 
     @property
     def moves(self) -> list[Move]:
@@ -63,23 +65,42 @@ def settle(store: Store, wanted: Sequence[Move]) -> Settled:
     return settled
 
 
-def settle_tied(store: Store, wanted: Sequence[Move]) -> Settled:
+def settle_tied(store: Store, wanted: Sequence[Move], *, expect_rivals: bool = False) -> Settled:
     """Admissions that give out numbers stop at the first that is stale, as the rest must not pass it."""
-    contention = Contention(store)
+    contention, settled = Contention(store), Settled()
     is_in_order = any(type(move) is Admission and move.joins_line for move in wanted)
-    while wanted:
-        if contention.conflicts >= _HALVE_AFTER and len(wanted) > 1:
-            return _in_halves(store, wanted, is_in_order)
+    while wanted and (contention.conflicts < _HALVE_AFTER or len(wanted) == 1):
         effects = Effects(store, contention.conflicts)
         try:
             effects.decide(wanted)
         except TooWide:
-            return _in_halves(store, wanted, is_in_order)
-        if effects.draft.commit():
-            return _settled(effects, wanted)
+            break
+        if (expect_rivals or settled.met_rival) and all(map(_may_go_apart, wanted)):
+            refused = _commit_apart(effects.draft)
+        else:
+            refused = set() if effects.draft.commit() else {move.old.id for move in wanted}
+        if not refused.issuperset([move.old.id for move in wanted]):
+            settled.extend(_settled(effects, wanted, refused))
+        if not refused:
+            return settled
+        settled.met_rival = True
         contention.lost()
-        wanted = _current(store, wanted, is_in_order)
-    return Settled()
+        wanted = _current(store, [move for move in wanted if move.old.id in refused], is_in_order)
+    if wanted:
+        settled.extend(_in_halves(store, wanted, is_in_order))
+    return settled
+
+
+def _may_go_apart(move: Move) -> bool:
+    """Admissions keep their order, and a retry may be refused for what was read, with no move to show it."""
+    return type(move) is not Admission and not moves.revives(move)
+
+
+def _commit_apart(draft: Draft) -> set[str]:
+    """Returns the ids of the rows that were not moved."""
+    steps = strands.apart(draft.as_step() or Step())
+    done = draft.store.change(steps)
+    return {move.old.id for step, is_done in zip(steps, done, strict=True) if not is_done for move in step.moves}
 
 
 def _in_halves(store: Store, wanted: Sequence[Move], is_in_order: bool) -> Settled:
@@ -99,8 +120,10 @@ def _current(store: Store, wanted: Sequence[Move], is_in_order: bool) -> list[Mo
     return list(takewhile(is_current, wanted) if is_in_order else filter(is_current, wanted))
 
 
-def _settled(effects: Effects, wanted: Sequence[Move]) -> Settled:
+def _settled(effects: Effects, wanted: Sequence[Move], refused: Iterable[str] = ()) -> Settled:
     made = dict(effects.draft.moves)
+    for job_id in refused:
+        del made[job_id]
     applied = [made.pop(move.old.id) for move in wanted if move.old.id in made]
     knock_on = [move for move in made.values() if move.new.status != move.old.status]
     return Settled(applied, knock_on, effects.refusals, bool(effects.draft.releases), effects.cascade.is_cut_short)

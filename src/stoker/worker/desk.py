@@ -23,6 +23,7 @@ from stoker.worker.quota import Quota
 lazy from stoker.app import App
 
 _LEAST_LEEWAY = 0.02
+_RIVALS_LINGER = 2.0  # seconds after a conflict, during which steps go in strands at the first try
 _BY_PLACE = Order("place")
 
 
@@ -45,7 +46,7 @@ class Desk:
         self._plans = Plans(app)
         self.lobby = Lobby()
         self._published = -1
-        self._settling_takes = 0.0
+        self._settling_takes = self._rivals_until = 0.0
 
     def catch_up(self) -> bool:
         """Learn what others have changed, and say whether that may mean work. Safe from any thread."""
@@ -92,8 +93,11 @@ class Desk:
     def _settle(self, wanted: list[Move], asking: list[Asking], turnover: Turnover) -> None:
         with self.intake.turn:
             began = time.monotonic()
-            settled = settle_tied(self.store, wanted + [request for _, request in asking])
+            requests = [request for _, request in asking]
+            settled = settle_tied(self.store, wanted + requests, expect_rivals=began < self._rivals_until)
             self._settling_takes = time.monotonic() - began
+        if settled.met_rival:
+            self._rivals_until = began + _RIVALS_LINGER
         if settled.is_cut_short:
             self.intake.expect_cascade()
         turnover.has_more |= settled.has_released
