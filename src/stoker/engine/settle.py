@@ -66,7 +66,7 @@ def settle(store: Store, wanted: Sequence[Move]) -> Settled:
 
 
 def settle_tied(store: Store, wanted: Sequence[Move], *, expect_rivals: bool = False) -> Settled:
-    """Admissions that give out numbers stop at the first that is stale, as the rest must not pass it."""
+    """Admissions that give out numbers stop at the first that is stale, as the rest of its line must not pass it."""
     contention, settled = Contention(store), Settled()
     is_in_order = any(type(move) is Admission and move.joins_line for move in wanted)
     while wanted and (contention.conflicts < _HALVE_AFTER or len(wanted) == 1):
@@ -92,8 +92,9 @@ def settle_tied(store: Store, wanted: Sequence[Move], *, expect_rivals: bool = F
 
 
 def _may_go_apart(move: Move) -> bool:
-    """Admissions keep their order, and a retry may be refused for what was read, with no move to show it."""
-    return type(move) is not Admission and not moves.revives(move)
+    if type(move) is Admission:  # one that is turned away names no line, and others of its line could pass it
+        return not move.notes.has_ties_besides_line
+    return not moves.revives(move)  # a retry may be refused for what was read, with no move to show it
 
 
 def _commit_apart(draft: Draft) -> set[str]:

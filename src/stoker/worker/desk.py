@@ -11,7 +11,7 @@ from msgspec import Struct
 from stoker import limits
 from stoker.engine import catalogue, gates, moves
 from stoker.engine.formats import LEASE_HOLDER, Notes, read_notes
-from stoker.engine.settle import decide_and_settle, is_tied, settle_tied
+from stoker.engine.settle import decide_and_settle, is_tied
 from stoker.errors import StokerError
 from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, Claim, Exchanged, Filter, Move, Order, Row
@@ -23,7 +23,6 @@ from stoker.worker.quota import Quota
 lazy from stoker.app import App
 
 _LEAST_LEEWAY = 0.02
-_RIVALS_LINGER = 2.0  # seconds after a conflict, during which steps go in strands at the first try
 _BY_PLACE = Order("place")
 
 
@@ -46,7 +45,7 @@ class Desk:
         self._plans = Plans(app)
         self.lobby = Lobby()
         self._published = -1
-        self._settling_takes = self._rivals_until = 0.0
+        self._settling_takes = 0.0
 
     def catch_up(self) -> bool:
         """Learn what others have changed, and say whether that may mean work. Safe from any thread."""
@@ -93,13 +92,8 @@ class Desk:
     def _settle(self, wanted: list[Move], asking: list[Asking], turnover: Turnover) -> None:
         with self.intake.turn:
             began = time.monotonic()
-            requests = [request for _, request in asking]
-            settled = settle_tied(self.store, wanted + requests, expect_rivals=began < self._rivals_until)
+            settled = self.intake.settle(wanted + [request for _, request in asking])
             self._settling_takes = time.monotonic() - began
-        if settled.met_rival:
-            self._rivals_until = began + _RIVALS_LINGER
-        if settled.is_cut_short:
-            self.intake.expect_cascade()
         turnover.has_more |= settled.has_released
         unanswered = {pair[0].row.id: pair for pair in asking}
         epoch = time.monotonic() - self.store.clock.estimate() / SECOND

@@ -161,6 +161,8 @@ class Exchanger:
         elif admitted.seen:
             self._seemed_done = False
             self._on_news(admitted.endings)
+            if admitted.was_beaten:  # one worker at a time can get anywhere with it
+                await asyncio.sleep(_ADMIT_WHILE_BUSY)
         return admitted is None or admitted.seen > 0
 
     async def _rest(self) -> None:

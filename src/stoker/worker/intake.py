@@ -15,7 +15,7 @@ from msgspec import Struct
 from stoker.engine import admission, flows, moves, records
 from stoker.engine.admission import Admission
 from stoker.engine.formats import Notes, read_notes, read_options
-from stoker.engine.settle import carry_on, decide_and_settle, settle
+from stoker.engine.settle import Settled, carry_on, decide_and_settle, settle_tied
 from stoker.errors import StokerError
 from stoker.stores.contract import Store
 from stoker.stores.rows import DELAYED, FAILED, INTAKE_LANE, WAITING, Filter, Move, Order, Position, Row, Step, Write
@@ -27,11 +27,14 @@ BATCH = 1_000
 _BATCH_BYTES = 16 << 20
 _LOWEST_PRIORITY = -(2**31)
 _CASCADES_EVERY = 2.0  # for those that other processes have left
+_RIVALS_LINGER = 2.0  # seconds after a conflict, during which steps go in strands at the first try
+_BEATEN_AT = 100  # admissions of one batch that another made first
 
 
 class Admitted(Struct):
     endings: list[Move]  # of those that were turned away
     seen: int
+    was_beaten: bool = False  # another worker is admitting the same backlog
 
 
 class Intake:
@@ -40,7 +43,17 @@ class Intake:
         self.turn = threading.Lock()
         self._app, self._store, self._lanes = app, app.store, lanes
         self._taking = threading.Lock()  # or a second caller would find nothing, with work still to do
-        self._cascades_due = 0.0
+        self._cascades_due = self._rivals_until = 0.0
+
+    def settle(self, wanted: Sequence[Move]) -> Settled:
+        """For this worker's admissions and outcomes, which meet the same rivals and start the same cascades."""
+        began = time.monotonic()
+        settled = settle_tied(self._store, wanted, expect_rivals=began < self._rivals_until)
+        if settled.met_rival:
+            self._rivals_until = began + _RIVALS_LINGER
+        if settled.is_cut_short:
+            self.expect_cascade()
+        return settled
 
     def take_in(self) -> Admitted:
         """One batch of the intake, and one step of the cascades that were cut short."""
@@ -72,10 +85,8 @@ class Intake:
         wanted = [self._admission(row, notes, now) for row, notes in noted if not notes.unread or row.name in tasks]
         # Another's open transaction may hold a unique key, and outcomes must not wait for that.
         with nullcontext() if any(notes.unique for _, notes in noted) else self.turn:
-            settled = settle(self._store, wanted)
-        if settled.is_cut_short:
-            self.expect_cascade()
-        return Admitted(_endings(settled.moves), len(rows))
+            settled = self.settle(wanted)
+        return Admitted(_endings(settled.moves), len(rows), len(wanted) - len(settled.applied) >= _BEATEN_AT)
 
     def _admission(self, row: Row, notes: Notes, now: int) -> Move:
         app = self._app
