@@ -246,6 +246,13 @@ def test_unknown_paths_and_methods(api):
     assert (reply.status_code, set(reply.headers["allow"].split(", "))) == (405, {"GET", "POST", "DELETE"})
 
 
+@pytest.mark.parametrize("path", ["/api/openapi.json", "/api/jobs", "/api/jobs/" + "0" * 26])
+def test_head_answers_as_get_does_without_the_body(api, path):
+    head, get = api.head(path), api.get(path)
+    assert (head.status_code, head.content) == (get.status_code, b"")
+    assert head.headers["content-length"] == str(len(get.content))
+
+
 def test_a_fault_of_ours_is_logged_and_not_shown(shop, api, monkeypatch, caplog):
     monkeypatch.setattr(shop, "workers", lambda: {}["s3cret"])
     assert refusal(api.get("/api/workers"), 500) == "The server failed. Its log says why."

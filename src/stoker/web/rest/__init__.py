@@ -40,6 +40,7 @@ class RestApi:
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         segments, method = _segments(path, scope), scope["method"]
+        method = "GET" if method == "HEAD" else method  # the server leaves the body out
         fixed = self._operations.get(segments, {})
         name = () if method in fixed else segments[_NAME_AT : _NAME_AT + 1]
         named = self._operations.get((*segments[:_NAME_AT], None, *segments[_NAME_AT + 1 :]), {}) if any(name) else {}

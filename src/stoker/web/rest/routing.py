@@ -49,7 +49,7 @@ class Operation:
     async def answer(self, request: Request, *name: str) -> Response:
         if not self._has_parameters and request.scope["query_string"] and request.query_params:
             raise InvalidArguments(f"This takes no parameter, got {next(iter(request.query_params))!r:.100}.")
-        sent = None if request.method == "GET" else await request.read_json()
+        sent = None if request.method in ("GET", "HEAD") else await request.read_json()
         if self._body is None:
             if sent:
                 raise InvalidArguments("This takes no body.")
