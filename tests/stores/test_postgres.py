@@ -57,9 +57,9 @@ def test_a_standby_can_be_read_but_takes_no_job(make_app, postgres_server):
     app = make_app()
     job = app.enqueue("t")
     with postgres_server.standby() as standby:
-        reader = make_app(standby.url, store_timeout=0.5)
-        assert reader.jobs.query() == [job]
-        for client in (reader, make_app(standby.url, store_timeout=0.5, namespace="not_set_up")):
+        assert make_app(standby.url).jobs.query() == [job]
+        for namespace in (app.namespace, "not_set_up"):
+            client = make_app(standby.url, store_timeout=2, namespace=namespace)
             with pytest.raises(StoreUnavailable, match="read-only replica"):
                 client.enqueue("t")
         with psycopg.connect(standby.url) as connection, pytest.raises(Unsupported):

@@ -123,7 +123,7 @@ class Pool[C: Closable]:
             self.give_back([seat])
 
     def _persist[T](self, work: Callable[[C, Seat[C]], T], seat: Seat[C], repeat: bool, timeout: float) -> T:
-        pause, in_doubt = 0.0, False
+        pause, in_doubt, cause = 0.0, False, None
         while True:
             try:
                 if seat.connection is None:
@@ -141,13 +141,15 @@ class Pool[C: Closable]:
                     raise StoreUnavailable(f"no answer from {self._label}: {error}.") from raw
                 if time.monotonic() + pause + 0.01 >= seat.deadline:
                     doubt = " The call may or may not have been applied." if in_doubt else ""
-                    raise StoreUnavailable(f"{self._why_given_up(error, timeout)}.{doubt}") from raw
+                    raise StoreUnavailable(f"{self._why_given_up(cause or error, timeout)}.{doubt}") from raw
             except BaseException:
                 # An interrupt can leave a reply unread, which the next call would take for its own.
                 self._recover(seat)
                 raise
             time.sleep(pause)
             pause = min(pause * 2 + 0.01, 0.25)
+            # A try that has little time left may fail for that alone, which would hide the real cause.
+            cause = error if seat.time_left() < timeout / 2 else None
 
     def _why_given_up(self, error: Transient, timeout: float) -> str:
         if "connection refused" in str(error).lower():

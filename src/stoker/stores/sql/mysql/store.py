@@ -103,10 +103,6 @@ class MysqlStore(SqlStore[MysqlSession]):
                 try:
                     return work(session, seat)
                 except Exception as error:
-                    # The last try at connecting would run out of time, and hide the cause.
-                    if error_code(error) in READ_ONLY and seat.time_left() < self.settings.timeout / 2:
-                        seat.hang_up()
-                        raise StoreUnavailable(f"{self.label} refused the call: {self._translate(error)}.") from error
                     # A conflict is no reason to drop this connection and the idle ones, as the pool would.
                     if error_code(error) not in _CONFLICT or seat.time_left() < 0.1:
                         if not isinstance(self._translate(error), Transient):
