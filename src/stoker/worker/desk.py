@@ -17,7 +17,7 @@ from stoker.stores.clock import SECOND
 from stoker.stores.rows import ACTIVE, Claim, Exchanged, Filter, Move, Order, Row
 from stoker.worker.intake import Intake
 from stoker.worker.lanes import Lanes
-from stoker.worker.lobby import PATIENCE, Asking, Lobby
+from stoker.worker.lobby import Asking, Lobby
 from stoker.worker.plans import Plan, Plans, Ticket, published
 from stoker.worker.quota import Quota
 lazy from stoker.app import App
@@ -58,7 +58,7 @@ class Desk:
     def exchange(self, outcomes: Sequence[Move], limit: int, quota: Quota | None = None) -> Turnover:
         """Store these moves, and claim up to `limit` jobs."""
         plain, tied, freed = _sorted_out(outcomes)
-        waited = self.lobby.size
+        began, waited = time.monotonic(), self.lobby.size
         room = max(limit - waited, 0)
         wants = self.lanes.in_turn()
         claim = Claim(self.worker, moves.fresh_token(), wants, room) if room else None
@@ -82,10 +82,11 @@ class Desk:
             missed |= {move.old.id for move in tied} - {move.old.id for move in turnover.stored}
         if missed:
             turnover.stored += self._follow_up([move for move in outcomes if move.old.id in missed])
+        self.lobby.note_turn(time.monotonic() - began)
         turnover.claimed += waited - self.lobby.size
         turnover.has_more |= self.lobby.size < waited
         if self.lobby.size:
-            soon = self.store.clock.estimate() + round(PATIENCE * SECOND)
+            soon = self.store.clock.estimate() + round(self.lobby.patience * SECOND)
             turnover.next_due = min(turnover.next_due or soon, soon)
         return turnover
 
@@ -138,7 +139,7 @@ class Desk:
         """Add each job to those that may start, or to those that must ask first. Returns the moves of the rest."""
         self._plans.renew()
         plain_plans, lobby, clock = self._plans.plain, self.lobby, self.store.clock
-        patience, leeway = time.monotonic() + PATIENCE, round((_LEAST_LEEWAY + self._settling_takes) * SECOND)
+        patience, leeway = time.monotonic() + lobby.patience, round((_LEAST_LEEWAY + self._settling_takes) * SECOND)
         others: list[Move] = []
         strangers: list[Row] = []
         for row in rows:

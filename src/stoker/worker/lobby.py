@@ -11,7 +11,8 @@ from itertools import takewhile
 from stoker.engine.gates import Request
 from stoker.worker.plans import Ticket
 
-PATIENCE = 0.1  # a holder that has had its key for longer is not waited for
+_QUICK_JOB = 0.1  # a holder that runs for longer is not waited for
+_MOST_PATIENCE = 1.0
 _MOST_PER_KEY = 4
 
 Asking = tuple[Ticket, Request]
@@ -21,10 +22,15 @@ class Lobby:
     def __init__(self) -> None:
         self.size = 0
         self.is_closed = False  # any thread may close it
+        self.patience = _QUICK_JOB
         self._visited_at = 0.0
         self._taken_until: dict[str, float] = {}  # soonest first
         self._lines: dict[str, list[Asking]] = {}
         self._leaving: list[Asking] = []
+
+    def note_turn(self, took: float) -> None:
+        """A holder gets its key in one turn at the store, runs during the next, and frees it in the third."""
+        self.patience = max(min(_QUICK_JOB + 3 * took, _MOST_PATIENCE), (self.patience + _QUICK_JOB) / 2)
 
     def ids(self) -> set[str]:
         return {ticket.row.id for line in (*self._lines.values(), self._leaving) for ticket, _ in line}
@@ -35,7 +41,7 @@ class Lobby:
         for gate in freed:
             if self._taken_until.pop(gate, 0) and (line := self._lines.get(gate)):
                 going.append(line.pop(0))
-                self._taken_until[gate] = now + PATIENCE
+                self._taken_until[gate] = now + self.patience
                 if not line:
                     del self._lines[gate]
         for gate in list(takewhile(lambda gate: self._taken_until[gate] < now, self._taken_until)):
@@ -65,5 +71,5 @@ class Lobby:
 
     def forget_all_if_overdue(self) -> None:
         """For a worker that is stopping, or too busy to come back for them. An audit then gives them back."""
-        if self.is_closed or self._visited_at + 2 * PATIENCE < time.monotonic():
+        if self.is_closed or self._visited_at + 2 * self.patience < time.monotonic():
             self.size, self._taken_until, self._lines, self._leaving = 0, {}, {}, []
