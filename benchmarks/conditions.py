@@ -45,11 +45,7 @@ def many_queues(run: Run) -> float:
 def four_workers(run: Run) -> float:
     app.queue("default").pause()
     backlog(run)
-    for _ in range(4):
-        run.start()
-    while len(app.workers()) < 4:
-        time.sleep(0.1)
-    app.queue("default").resume()
+    run.resume_with(4)
     return run.drain(JOBS)
 
 

@@ -42,6 +42,14 @@ class Run(ExitStack):
         self.callback(worker.terminate)
         return worker
 
+    def resume_with(self, workers: int) -> None:
+        """Start this many, and resume the paused default queue once all are there."""
+        for _ in range(workers):
+            self.start()
+        while len(self.app.workers()) < workers:
+            time.sleep(0.1)
+        self.app.queue("default").resume()
+
     def wait_for(self, status: str, count: int, queue: str | list[str] | None = None) -> None:
         while sum(group["count"] for group in self.app.jobs.aggregate(status=status, queue=queue)) < count:
             if any(worker.poll() is not None for worker in self.workers) or self.app.jobs.query(status="failed"):

@@ -6,6 +6,7 @@ A drain is timed by the store, from the first start to the last end. The worker 
 """
 
 import asyncio
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -64,6 +65,15 @@ def two_workers(task: Any) -> Case:
         return run.drain(count)
 
     return case
+
+
+def scattered(run: Run) -> float:
+    """Four workers, whose batches share only a few of 20,000 keys."""
+    dice = random.Random(1)
+    app.queue("default").pause()
+    count = run.fill(keyed.prepare(dice.randrange(20 * KEYS), PAYLOAD) for _ in range(JOBS))
+    run.resume_with(4)
+    return run.drain(count)
 
 
 def chain_after(first: Any, length: int) -> list[Prepared[None]]:
@@ -156,6 +166,7 @@ CASES = {
     "fan-in": fan_in,
     "fan-out": flow(fan_after, CASCADE),
     "keyed-2-workers": two_workers(keyed),
+    "scattered-4-workers": scattered,
     "ordered-2-workers": two_workers(ordered),
     "keyed-one-key": drain(keyed, 1, SERIAL),
     "ordered-one-key": drain(ordered, 1, SERIAL),
