@@ -4,8 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from stoker import App
+from stoker.engine import moves
 from stoker.engine.gates import Limit
+from stoker.stores.clock import SECOND
+from stoker.worker.desk import Desk
 from stoker.worker.lobby import Lobby
+from tests.api.tools import echo_task
 
 
 @pytest.mark.parametrize(
@@ -20,3 +25,19 @@ def test_it_waits_for_a_quick_job_and_the_stores_turns_up_to_a_second(monkeypatc
     assert [lobby.holds_back(asking, lobby.patience) for asking in (holder, behind)] == [False, True]
     assert lobby.next_for([]) == ([] if still_waits else [behind])
     assert lobby.next_for(["key"]) == ([behind] if still_waits else [])
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_pause_reaches_it_there(is_paused):
+    app = App("memory://")
+    task, desk = echo_task(app, key="{value}"), Desk(app, ["default"])
+    _, behind = task.enqueue(1), task.enqueue(1)
+    (holder,) = desk.exchange([], 2).tickets
+    assert desk.lobby.ids() == {behind.id}
+    if is_paused:
+        app.queue("default").pause()
+    app.store.clock.advanced += SECOND
+    now = app.store.clock.now()
+    tickets = desk.exchange([moves.completed(holder.row, b"1", now, now, moves.fresh_token())], 2).tickets
+    assert [ticket.row.id for ticket in tickets] == ([] if is_paused else [behind.id])
+    assert (behind.refresh().status, behind.attempt) == (("waiting", 0) if is_paused else ("active", 1))

@@ -11,6 +11,7 @@ from msgspec import Struct
 from stoker import limits
 from stoker.engine import catalogue, gates, moves
 from stoker.engine.formats import LEASE_HOLDER, Notes, read_notes
+from stoker.engine.records import pause_record
 from stoker.engine.settle import decide_and_settle, is_tied
 from stoker.errors import StokerError
 from stoker.stores.clock import SECOND
@@ -23,6 +24,7 @@ from stoker.worker.quota import Quota
 lazy from stoker.app import App
 
 _LEAST_LEEWAY = 0.02
+_CLAIM_IS_FRESH = SECOND // 10
 _BY_PLACE = Order("place")
 
 
@@ -75,8 +77,8 @@ class Desk:
         turnover = Turnover([], stored, len(rows), is_full, next_due)
 
         # Together, so that a permit passes from an outcome to a new claim in one step.
-        asking = self.lobby.next_for(freed)
-        others = self._admit(rows, turnover.tickets, asking, quota)
+        asking, others = self._unless_paused(self.lobby.next_for(freed))
+        others += self._admit(rows, turnover.tickets, asking, quota)
         if tied or asking or others:
             self._settle([*tied, *others], asking, turnover)
             missed |= {move.old.id for move in tied} - {move.old.id for move in turnover.stored}
@@ -89,6 +91,16 @@ class Desk:
             soon = self.store.clock.estimate() + round(self.lobby.patience * SECOND)
             turnover.next_due = min(turnover.next_due or soon, soon)
         return turnover
+
+    def _unless_paused(self, waited: list[Asking]) -> tuple[list[Asking], list[Move]]:
+        """Those from the lobby that may ask, and the moves that hand back the rest. Only a claim sees a pause."""
+        now = self.store.clock.estimate()
+        queues = {ticket.row.queue for ticket, _ in waited if ticket.row.started_at < now - _CLAIM_IS_FRESH}
+        if not queues or not (paused := self.store.read([pause_record(queue) for queue in queues])):
+            return waited, []
+        held_back = {ticket.row.id: ticket.row for ticket, _ in waited if pause_record(ticket.row.queue) in paused}
+        handed_back = [self.app.retaining(moves.handed_back(row, now)) for row in held_back.values()]
+        return [pair for pair in waited if pair[0].row.id not in held_back], handed_back
 
     def _settle(self, wanted: list[Move], asking: list[Asking], turnover: Turnover) -> None:
         with self.intake.turn:
