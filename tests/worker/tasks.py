@@ -199,6 +199,15 @@ if "stuck-lifespan" in TRAITS:
         yield
 
 
+if "lingering-lifespan" in TRAITS:
+
+    @app.lifespan
+    def lingering():
+        yield
+        journal.note("leaving")
+        journal.wait("may leave")
+
+
 if "events" in TRAITS:
     for _event in ("started", "progress", "retrying", "completed", "failed", "cancelled"):
 

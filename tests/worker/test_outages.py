@@ -114,6 +114,24 @@ def test_a_worker_that_cannot_store_an_outcome_exits_and_says_so(place, proxy, s
     assert "could not be told" in worker.log
 
 
+@pytest.mark.parametrize("place", server_kinds()[:1], indirect=True)
+def test_a_worker_exits_though_its_store_comes_back_as_its_processes_leave(place, proxy, queue, start):
+    work.enqueue("a", "gate")
+    worker = start("impatient events lingering-lifespan", url=proxy.url_for(place.url), grace=100, lease=30)
+    journal.wait("start")
+    journal.wait("started")
+    proxy.blackhole()
+    worker.signal(signal.SIGTERM)
+    worker.wait_for_log("Stopping")
+    journal.open_gate()
+    journal.wait("leaving")
+    proxy.restore()
+    wait_for_count(queue, "completed", 1)
+    worker.wait_for_log("The store is back")
+    journal.note("may leave")
+    assert worker.exit_status() == 1
+
+
 @pytest.mark.parametrize("kind", KINDS)
 class TestOnAServerOfItsOwn:
     @pytest.fixture

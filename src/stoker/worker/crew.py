@@ -58,6 +58,7 @@ class Crew:
         self._app, self._config, self._address = app, config, address
         self._ledger, self._pace, self._spawn, self._on_change = ledger, pace, spawn, on_change
         self._shared_wanted = config.processes
+        self._is_dismissed = False
         self._no_start_before = 0.0
         self._failed_starts = 0
         self._measured_at = 0.0
@@ -76,7 +77,7 @@ class Crew:
         self._spawn(station.attend(channel))
 
     def _launch(self, *, isolated: bool) -> None:
-        if time.monotonic() < self._no_start_before or (isolated and self.is_cut_short):
+        if self._is_dismissed or time.monotonic() < self._no_start_before or (isolated and self.is_cut_short):
             return
         cells = 1 if isolated else cells_for(self._config)
         try:
@@ -212,6 +213,12 @@ class Crew:
                         station.kill()
                     else:
                         station.send(protocol.Cancel(cell))
+
+    def dismiss(self, within: float) -> None:
+        """Stop every process, and start no other, as a late claim or the event of a late outcome would."""
+        self._is_dismissed = True
+        for station in self.stations:
+            station.stop(within)
 
     def inspect(self) -> None:
         """Called many times a second."""

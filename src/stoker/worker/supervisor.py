@@ -146,8 +146,7 @@ class Supervisor:
         is_hurried = crew.is_cut_short and not crew.has_events
         time_to_tidy = _TIME_TO_DIE if is_hurried else max(self._grace_ends - time.monotonic(), _TIME_TO_TIDY)
         await self._until(lambda: not crew.has_events, time_to_tidy)
-        for station in crew.stations:
-            station.stop(time_to_tidy)
+        crew.dismiss(time_to_tidy)
         await self._until(lambda: not crew.stations)
         return is_settled
 
