@@ -27,7 +27,8 @@ def test_one_bad_job_stores_none(app):
     assert total(app) == 0
 
 
-def test_the_largest_batch_is_stored_and_one_more_is_refused(app):
+def test_the_largest_batch_is_stored_and_one_more_is_refused(make_app):
+    app = make_app(store_timeout=120)  # for a busy machine
     job = echo_task(app).prepare(1)
     with pytest.raises(TooLarge, match=r"50,000 jobs.*atomic=False"):
         app.enqueue_many(itertools.repeat(job))

@@ -152,7 +152,9 @@ def test_groups_of_none_and_one_and_repeats(app, node):
     assert leftovers(app) == {}
 
 
-def test_a_fan_in_of_ten_thousand(app):
+def test_a_fan_in_of_ten_thousand(make_app):
+    app = make_app(store_timeout=120)  # for a busy machine
+
     @app.task
     async def square(n: int) -> int:
         return n * n

@@ -178,7 +178,8 @@ def test_a_claim_that_never_returns_is_not_consuming(app, monkeypatch):
             release.set()
 
 
-def test_jobs_on_a_queue_that_nobody_serves_are_warned_of_once(app, caplog):
+def test_jobs_on_a_queue_that_nobody_serves_are_warned_of_once(app, caplog, monkeypatch):
+    monkeypatch.setattr("stoker.worker.lookout._REST", 1)  # or one slow look puts the next off for minutes
     send = app.task(lambda: None, name="send")
     for queue in ("typo", "served"):
         send.using(queue=queue).enqueue()

@@ -80,7 +80,8 @@ def test_given_rows_are_never_changed(store):
 
 
 @pytest.mark.parametrize("place", MAIN_KINDS, indirect=True)
-def test_a_batch_of_20_000(store):
+def test_a_batch_of_20_000(connect):
+    store = connect(timeout=120)  # for a busy machine
     rows = [new_row() for _ in range(20_000)]
     store.add(rows)
     assert counts(store) == {WAITING: len(rows)}

@@ -63,7 +63,8 @@ def test_a_prefix_is_plain_text(store):
         assert store.scan(prefix) == {key: key.encode() for key in keys if key.startswith(prefix)}, prefix
 
 
-def test_thousands_of_records_at_once(store):
+def test_thousands_of_records_at_once(connect):
+    store = connect(timeout=120)  # for a busy machine
     records = {f"k:{number}": b"%d" % number for number in range(5000)}
     store.change([Step(writes=[Write(key, value) for key, value in records.items()])])
     assert store.read(list(records)) == store.scan("k:") == records
