@@ -24,7 +24,7 @@ class Lobby:
         self.is_closed = False  # any thread may close it
         self.patience = _QUICK_JOB
         self._visited_at = 0.0
-        self._taken_until: dict[str, float] = {}  # soonest first
+        self._taken_until: dict[str, float] = {}  # oldest first, and none is given up before an older one
         self._lines: dict[str, list[Asking]] = {}
         self._leaving: list[Asking] = []
 
